@@ -1,0 +1,188 @@
+"""The online trainer: simulate under the current control, regress on the consistency targets, repeat."""
+
+import copy
+import math
+import time
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+
+from openmm_bridge.arrays import Array, generator
+from openmm_bridge.store import Record, as_text, from_text, nest, part
+from openmm_bridge.workers import Workplace, single_threaded_torch
+
+Network = TypeVar("Network", bound=torch.nn.Module)
+Network_contra = TypeVar("Network_contra", bound=torch.nn.Module, contravariant=True)
+CHECKPOINT = "training"
+CHECKPOINT_SECONDS = 2.0
+WANTED_HITS = 0.9  # below this, hits matter more than cost
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long and how fast to learn."""
+
+    rounds: int
+    gradient_steps: int = 20  # after each rollout
+    batch_size: int = 1024
+    learning_rate: float = 3e-3
+    averaging: float = 0.8  # the share of the averaged weights that survives a round
+    reviews: int = 8  # how often the averaged control is tried on fresh paths
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How each path of a batch fared."""
+
+    hits: Array
+    costs: Array  # nats
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Regression samples from one rollout: tensors of equal length, passed row by row to the problem's loss."""
+
+    samples: tuple[torch.Tensor, ...]
+    outcome: Outcome
+
+
+class Problem(Protocol[Network_contra]):
+    """What the trainer needs to know. Anything that adapts during training is a buffer of the network."""
+
+    def lesson(self, network: Network_contra, rng: np.random.Generator, progress: float) -> Lesson: ...
+
+    def loss(self, network: Network_contra, *samples: torch.Tensor) -> torch.Tensor: ...
+
+    def review(self, network: Network_contra, rng: np.random.Generator) -> Outcome:
+        """Run fresh paths as they will be sampled."""
+
+    def recover(self, network: Network_contra) -> None:
+        """Make the target more attractive, after a review with too few hits."""
+
+
+@dataclass(frozen=True)
+class Training(Generic[Network]):
+    """The best control, and the figures of each round and review."""
+
+    network: Network
+    history: list[dict[str, float]]  # round, hit_fraction, cost, loss
+    reviews: list[dict[str, float]]  # round, hit_fraction, cost, cost_error, kept
+
+    @property
+    def kept(self) -> dict[str, float]:
+        """The review of the control that was kept."""
+        return [review for review in self.reviews if review["kept"]][-1]
+
+
+def weights_of(network: torch.nn.Module) -> Record:
+    return {name: value.detach().cpu().numpy().copy() for name, value in network.state_dict().items()}
+
+
+def load_weights(network: torch.nn.Module, record: Record) -> None:
+    network.load_state_dict({name: torch.as_tensor(value) for name, value in record.items()})
+
+
+def figures(outcome: Outcome) -> dict[str, float]:
+    return {
+        "hit_fraction": float(outcome.hits.mean()),
+        "cost": float(outcome.costs.mean()),
+        "cost_error": float(outcome.costs.std() / math.sqrt(len(outcome.costs))),
+    }
+
+
+def _clearly_worse(new: dict[str, float], best: dict[str, float]) -> bool:
+    """Later controls have seen more data, so one is passed over only for a loss beyond the noise."""
+    if min(new["hit_fraction"], best["hit_fraction"]) < WANTED_HITS:
+        return new["hit_fraction"] < best["hit_fraction"]
+    return new["cost"] - best["cost"] > 3 * math.hypot(new["cost_error"], best["cost_error"])
+
+
+class _Trainer(Generic[Network]):
+    def __init__(self, problem: Problem[Network], network: Network, schedule: Schedule, seed: int) -> None:
+        self.problem, self.schedule, self.seed = problem, schedule, seed
+        self.current, self.averaged, self.best = (copy.deepcopy(network) for _ in range(3))
+        self.optimizer = torch.optim.Adam(self.current.parameters(), betas=(0.9, 0.99), fused=True)
+        self.history: list[dict[str, float]] = []
+        self.reviews: list[dict[str, float]] = []
+
+    def learn(self, index: int) -> None:
+        schedule, rng = self.schedule, generator(self.seed, "training", index)
+        progress = index / schedule.rounds
+        lesson = self.problem.lesson(self.current, rng, progress)
+        for group in self.optimizer.param_groups:
+            group["lr"] = schedule.learning_rate * 0.5 * (1 + math.cos(math.pi * progress))
+        device = next(self.current.parameters()).device
+        samples = [sample.to(device) for sample in lesson.samples]
+        picks = rng.integers(len(samples[0]), size=(schedule.gradient_steps, schedule.batch_size))
+        losses = []
+        for rows in torch.as_tensor(picks, device=device):
+            self.optimizer.zero_grad()
+            loss = self.problem.loss(self.current, *(sample[rows] for sample in samples))
+            if torch.isfinite(loss):
+                loss.backward()
+                torch.nn.utils.clip_grad_norm_(self.current.parameters(), 10.0, foreach=True)
+                self.optimizer.step()
+                losses.append(loss.item())
+        with torch.no_grad():
+            for mean, value in zip(self.averaged.parameters(), self.current.parameters(), strict=True):
+                mean.lerp_(value, max(1 - schedule.averaging, 1 / (index + 1)))
+            for held, buffer in zip(self.averaged.buffers(), self.current.buffers(), strict=True):
+                held.copy_(buffer)
+        self.history.append({"round": index, **figures(lesson.outcome), "loss": sum(losses) / max(len(losses), 1)})
+
+    def review(self, index: int) -> None:
+        new = figures(self.problem.review(self.averaged, generator(self.seed, "review", index)))
+        kept = not self.reviews or not _clearly_worse(new, self.result().kept)
+        if kept:
+            self.best.load_state_dict(self.averaged.state_dict())
+        if new["hit_fraction"] < WANTED_HITS:
+            self.problem.recover(self.current)
+        self.reviews.append({"round": index, **new, "kept": kept})
+
+    def result(self) -> Training[Network]:
+        return Training(self.best, self.history, self.reviews)
+
+    def save(self) -> Record:
+        record = {"history": as_text(self.history), "reviews": as_text(self.reviews)}
+        for name in ("current", "averaged", "best"):
+            record |= nest(name, weights_of(getattr(self, name)))
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            record |= nest(f"adam{index}", {name: value.cpu().numpy().copy() for name, value in moments.items()})
+        return record
+
+    def restore(self, record: Record) -> None:
+        self.history, self.reviews = from_text(record["history"]), from_text(record["reviews"])
+        for name in ("current", "averaged", "best"):
+            load_weights(getattr(self, name), part(name, record))
+        state = self.optimizer.state_dict()
+        for index in state["param_groups"][0]["params"]:
+            if moments := part(f"adam{index}", record):
+                state["state"][index] = {name: torch.tensor(value) for name, value in moments.items()}
+        self.optimizer.load_state_dict(state)
+
+
+def fit(
+    problem: Problem[Network], network: Network, schedule: Schedule, seed: int, workplace: Workplace
+) -> Training[Network]:
+    """Train a copy of `network`, resuming from the workplace's checkpoint, and return the best control seen."""
+    trainer = _Trainer(problem, network, schedule, seed)
+    if CHECKPOINT in workplace.store:
+        trainer.restore(workplace.store[CHECKPOINT])
+    review_rounds = {math.ceil(schedule.rounds * (k + 1) / schedule.reviews) for k in range(schedule.reviews)}
+    saved = time.monotonic()
+    with single_threaded_torch():
+        if not trainer.reviews:
+            trainer.review(0)
+        for done in range(len(trainer.history) + 1, schedule.rounds + 1):
+            trainer.learn(done - 1)
+            if done in review_rounds:
+                trainer.review(done)
+            if done == schedule.rounds or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                workplace.store[CHECKPOINT] = trainer.save()
+                saved = time.monotonic()
+            kept = trainer.result().kept
+            remark = f"{kept['hit_fraction']:.0%} hits at {kept['cost']:.1f} nats"
+            workplace.progress("Training", done, schedule.rounds, remark)
+    return trainer.result()

@@ -1,0 +1,116 @@
+"""What both molecular engines provide: LangevinMiddle dynamics of a batch of replicas.
+
+One step, with a = exp(−γ dt) and ε standard normal:
+
+    v += dt F(x)/m;  project v on the constraints
+    x += ½dt v
+    v = a v + √((1−a²) kT/m) (ε + δ)
+    x += ½dt v;  constrain x, and add the correction / dt to v
+
+δ is the control's shift of the noise. The log of physical over controlled density grows by −δ·ε − ½|δ|² a step.
+Positions `x` and velocities `v` are shaped (replica, atom, 3), in nm and nm/ps; v is half a step behind x.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+
+BOLTZMANN = 0.00831446261815324  # kJ/mol/K
+
+
+@dataclass(frozen=True)
+class Bath:
+    """Temperature (K), friction (1/ps) and time step (ps)."""
+
+    temperature: float
+    friction: float
+    timestep: float
+
+    @property
+    def kt(self) -> float:
+        return BOLTZMANN * self.temperature
+
+    @property
+    def damping(self) -> float:
+        """The share a of the velocity that survives a step."""
+        return math.exp(-self.friction * self.timestep)
+
+    @property
+    def kick(self) -> float:
+        """The noise of a step in √m·v."""
+        return math.sqrt((1 - self.damping**2) * self.kt)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of dynamics. The state it began from is not among its frames."""
+
+    x: Array  # (frame, replica, atom, 3)
+    v: Array
+    log_weight: Array  # (replica,), float64
+    tape: Any = None  # what `pull_back` needs, in the engine's own layout
+
+
+class Engine(ABC):
+    """Forces, energies and steps for any number of replicas of one System.
+
+    An engine holds no trajectory and never changes its arguments. Results depend on the arguments alone, not on the
+    number of threads or processes. It can be pickled, and called from several threads at once.
+    """
+
+    name: str  # "batched" or "openmm"
+    reason: str  # why this engine was chosen, as one line for the user
+    bath: Bath
+    masses: Array  # (atom,), 0 for virtual sites and fixed atoms
+    box: Array | None  # (3, 3) box vectors of a periodic System
+    isolated: bool  # whether the energy is unchanged by moving or turning the whole System
+
+    @property
+    def inverse_masses(self) -> Array:
+        """1/m shaped (atom, 1), with 0 for massless particles."""
+        return np.divide(1, self.masses, out=np.zeros(len(self.masses)), where=self.masses > 0)[:, None]
+
+    @abstractmethod
+    def energies(self, x: Array) -> Array:
+        """Potential energies in kJ/mol, shaped (replica,). A clash may give inf or NaN."""
+
+    @abstractmethod
+    def forces(self, x: Array) -> Array:
+        """Forces in kJ/mol/nm, shaped like x."""
+
+    @abstractmethod
+    def advance(
+        self,
+        x: Array,
+        v: Array,
+        rng: np.random.Generator,
+        steps: int,
+        *,
+        frames: int = 1,
+        shift: Array | None = None,
+        bath: Bath | None = None,
+        record: bool = False,
+    ) -> Segment:
+        """Take `frames` × `steps` steps, keeping a frame after every `steps`.
+
+        `shift` is δ, shaped like x and held throughout. `bath` replaces the engine's own for this call. `record` keeps
+        the tape for `pull_back`. Raises UnstableDynamicsError if any replica stops being finite.
+        """
+
+    @abstractmethod
+    def pull_back(self, tape: Any, qx: Array, qv: Array) -> tuple[Array, Array]:
+        """Carry a gradient with respect to a recorded segment's last (x, v) back to its first, at fixed noise."""
+
+    def reverse(self, x: Array, v: Array) -> Array:
+        """The velocities with which the dynamics retraces its way to x."""
+        return (-v - self.bath.timestep * self.inverse_masses * self.forces(x)).astype(v.dtype)
+
+    def thermal_velocities(self, x: Array, rng: np.random.Generator) -> Array:
+        """Maxwell velocities at x, moved half a step back as the integrator stores them."""
+        maxwell = np.sqrt(self.bath.kt * self.inverse_masses) * rng.standard_normal(x.shape)
+        return (maxwell - 0.5 * self.bath.timestep * self.inverse_masses * self.forces(x)).astype(x.dtype)

@@ -1,0 +1,21 @@
+"""The failures that users are told about in one message, without a traceback."""
+
+
+class BridgeError(Exception):
+    """A failure whose message names the cause."""
+
+    exit_status = 2
+
+
+class InputError(BridgeError, ValueError):
+    """The job, a file or an argument cannot be used."""
+
+
+class UnstableDynamicsError(InputError):
+    """Positions, velocities or forces stopped being finite."""
+
+
+class NotConvergedError(BridgeError):
+    """The work ran, but its diagnostics do not support a result."""
+
+    exit_status = 3

@@ -1,0 +1,91 @@
+"""Running independent, seeded batches: on this machine's cores, or on a Dask cluster."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from openmm_bridge.errors import InputError
+from openmm_bridge.store import Record, Store
+
+T = TypeVar("T")
+Progress = Callable[[str, int, int, str], None]  # task, done, total, remark
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def single_threaded_torch() -> Iterator[None]:
+    """Keep torch to one thread: its sums then have one order, and the cores are free for batches."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _run_alone(function: Callable[..., T], *arguments: Any) -> T:
+    import torch
+
+    torch.set_num_threads(1)
+    return function(*arguments)
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Where work runs, where its pieces are kept and who hears of its progress. None of these changes a result."""
+
+    store: Store = field(default_factory=dict)
+    threads: int = field(default_factory=cores)
+    client: Any = None  # a dask.distributed.Client
+    progress: Progress = lambda task, done, total, remark: None
+
+    def map(self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]], *, local: bool = False) -> Iterator[T]:
+        """Yield function(*task) in order, with a bounded number of tasks under way."""
+        with single_threaded_torch(), ThreadPoolExecutor(self.threads) as pool:
+            if self.client is None or local:
+                executor, width = pool, self.threads
+            else:
+                executor, width = self.client.get_executor(pure=False), sum(self.client.nthreads().values())
+            pending: deque[Any] = deque()
+            try:
+                for task in tasks:
+                    pending.append(executor.submit(_run_alone, function, *task))
+                    if len(pending) > 2 * width:
+                        yield pending.popleft().result()
+                while pending:
+                    yield pending.popleft().result()
+            finally:
+                for future in pending:
+                    future.cancel()
+
+    def complete(
+        self, label: str, function: Callable[..., Record], tasks: dict[str, Callable[[], tuple[Any, ...]]], remark: str = ""
+    ) -> None:
+        """Run and store each named batch that the store lacks. A batch's arguments are made only when it is due."""
+        missing = [name for name in tasks if name not in self.store]
+        results = self.map(function, (tasks[name]() for name in missing))
+        for done, (record, name) in enumerate(zip(results, missing, strict=True), len(tasks) - len(missing) + 1):
+            self.store[name] = record
+            self.progress(label, done, len(tasks), remark)
+
+
+def connect(address: str) -> Any:
+    """Return a client of the Dask scheduler at `address`."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError('--scheduler needs Dask: install openmm-bridge with its "cluster" extra.') from error
+    try:
+        return Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
