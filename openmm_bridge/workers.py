@@ -69,7 +69,11 @@ class Workplace:
                     future.cancel()
 
     def complete(
-        self, label: str, function: Callable[..., Record], tasks: dict[str, Callable[[], tuple[Any, ...]]], remark: str = ""
+        self,
+        label: str,
+        function: Callable[..., Record],
+        tasks: dict[str, Callable[[], tuple[Any, ...]]],
+        remark: str = "",
     ) -> None:
         """Run and store each named batch that the store lacks. A batch's arguments are made only when it is due."""
         missing = [name for name in tasks if name not in self.store]

@@ -1,0 +1,1 @@
+"""Collective variables, their soft directions, and states."""

@@ -1,0 +1,167 @@
+"""The question that every stage works on: a system, its bath, some variables and two states."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import openmm
+from openmm import app, unit
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.adapter import make_engine
+from openmm_bridge.dynamics.langevin import Bath, Engine
+from openmm_bridge.errors import InputError
+from openmm_bridge.units import positive
+from openmm_bridge.variables.bonds import Rotor, bond_graph, find_rotors
+from openmm_bridge.variables.kinds import Variable
+from openmm_bridge.variables.space import Region, Space, State
+
+MAX_VARIABLES = 64
+MAX_ATOMS = 200_000
+
+
+def shown(variable: Variable, value: float) -> str:
+    """A variable's value as users write it."""
+    if variable.unit == unit.radian:
+        return f"{np.degrees(value):.0f} deg"
+    return f"{value:.3g} {variable.unit.get_symbol() if variable.unit != unit.dimensionless else ''}".strip()
+
+
+def make_whole(positions: Array, graph: nx.Graph, box: Array) -> Array:
+    """Bring every atom to the periodic image next to its bonded neighbours."""
+    whole, inverse = positions.copy(), np.linalg.inv(box)
+    for placed, atom in nx.dfs_edges(graph):
+        whole[atom] -= np.round((whole[atom] - whole[placed]) @ inverse) @ box
+    return whole
+
+
+class Transition:
+    """A change from the state `start` to the state `end`, under LangevinMiddle dynamics.
+
+    `timestep` is 2 fs by default if the System has constraints, and 1 fs otherwise. `horizon` is the time that the
+    control has, and is chosen during training if left out. `engine` is "auto", "batched" or "openmm"; naming an
+    OpenMM `platform` selects the OpenMM engine.
+    """
+
+    def __init__(
+        self,
+        system: openmm.System,
+        topology: app.Topology,
+        variables: Sequence[Variable],
+        start: State,
+        end: State,
+        *,
+        temperature: Any = 300 * unit.kelvin,
+        friction: Any = 1 / unit.picosecond,
+        timestep: Any = None,
+        horizon: Any = None,
+        engine: str = "auto",
+        platform: str | None = None,
+    ) -> None:
+        self.system, self.topology, self.start, self.end = system, topology, start, end
+        if timestep is None:
+            timestep = (2 if system.getNumConstraints() else 1) * unit.femtosecond
+        self.bath = Bath(
+            positive(temperature, unit.kelvin, "temperature"),
+            positive(friction, unit.picosecond**-1, "friction"),
+            positive(timestep, unit.picosecond, "timestep"),
+        )
+        self.horizon = None if horizon is None else positive(horizon, unit.picosecond, "horizon")
+        self._engine_choice, self._platform = engine, platform
+        self._check_sizes(variables)
+        self.box: Array | None = None
+        self.structures = np.stack([start.positions, end.positions])  # whole molecules, in nm
+        if system.usesPeriodicBoundaryConditions():
+            self.box = np.array([side.value_in_unit(unit.nanometer) for side in system.getDefaultPeriodicBoxVectors()])
+            self.structures = np.stack([make_whole(positions, self.graph, self.box) for positions in self.structures])
+        self.space = Space(variables, self.box)
+        self.regions = Region(start, self.space), Region(end, self.space)
+        self._check_states()
+
+    def _check_sizes(self, variables: Sequence[Variable]) -> None:
+        n_atoms = self.system.getNumParticles()
+        if n_atoms > MAX_ATOMS:
+            raise InputError(f"The System has {n_atoms} particles; the limit is {MAX_ATOMS}.")
+        if self.topology.getNumAtoms() != n_atoms:
+            raise InputError(f"The topology has {self.topology.getNumAtoms()} atoms but the System has {n_atoms}.")
+        for state in (self.start, self.end):
+            if state.positions.shape != (n_atoms, 3) or not np.isfinite(state.positions).all():
+                raise InputError(f"The structure of state {state.name} must hold finite positions of {n_atoms} atoms.")
+        if not 0 < len(variables) <= MAX_VARIABLES:
+            raise InputError(f"Give between 1 and {MAX_VARIABLES} variables, not {len(variables)}.")
+        names = [variable.name for variable in variables]
+        for variable in variables:
+            if names.count(variable.name) > 1:
+                raise InputError(f"Two variables are named {variable.name}.")
+            if outside := [atom for atom in variable.atoms if not 0 <= atom < n_atoms]:
+                raise InputError(f"Variable {variable.name} uses atom {outside[0]}, but atoms are 0 to {n_atoms - 1}.")
+        if self.horizon is not None and not 50 <= self.horizon / self.bath.timestep <= 100_000:
+            raise InputError(f"horizon = {self.horizon:g} ps must be between 50 and 100,000 time steps.")
+
+    def _check_states(self) -> None:
+        if self.regions[0].overlaps(self.regions[1]):
+            raise InputError(
+                f"States {self.start.name} and {self.end.name} overlap: "
+                "give them separate ranges of at least one variable."
+            )
+        for state, region, values in zip(self.states, self.regions, self.space.values(self.structures), strict=True):
+            for column, (low, width) in region.bounds.items():
+                if not region.holds(column, values[column]):
+                    variable = self.space.variables[column]
+                    raise InputError(
+                        f"The structure of state {state.name} lies outside that state: {variable.name} is "
+                        f"{shown(variable, values[column])}, but the range runs upward from "
+                        f"{shown(variable, low)} to {shown(variable, low + width)}."
+                    )
+
+    @property
+    def states(self) -> tuple[State, State]:
+        return self.start, self.end
+
+    @cached_property
+    def engine(self) -> Engine:
+        return make_engine(
+            self.system, self.structures[0], self.bath, engine=self._engine_choice, platform=self._platform
+        )
+
+    @cached_property
+    def graph(self) -> nx.Graph:
+        return bond_graph(self.topology)
+
+    @cached_property
+    def solute(self) -> Array:
+        """The atoms of every molecule that a variable touches."""
+        touched = {atom for variable in self.space.variables for atom in variable.atoms}
+        return np.array(
+            sorted(a for molecule in nx.connected_components(self.graph) if molecule & touched for a in molecule)
+        )
+
+    @cached_property
+    def rotors(self) -> list[Rotor]:
+        """The rotatable bonds of the solute."""
+        solute = set(self.solute.tolist())
+        return [rotor for rotor in find_rotors(self.topology, self.system) if rotor.atoms[0] in solute]
+
+    def fingerprint(self) -> str:
+        """A digest of the physics and the question, which changes whenever a result would."""
+        variables = [
+            (type(v).__name__, v.name, v.atoms, np.round(getattr(v, "reference", 0), 5).tolist())
+            for v in self.space.variables
+        ]
+        bounds = [
+            sorted((column, np.round(ends, 6).tolist()) for column, ends in r.bounds.items()) for r in self.regions
+        ]
+        question = [variables, bounds, repr(self.bath), self.horizon, (self.structures.round(5) + 0.0).tolist()]
+        return hashlib.sha256((system_digest(self.system) + json.dumps(question)).encode()).hexdigest()
+
+
+def system_digest(system: openmm.System) -> str:
+    """A digest of a System's particles, constraints and forces."""
+    lines = openmm.XmlSerializer.serialize(system).splitlines()[2:]  # the first two name OpenMM's version
+    if not system.usesPeriodicBoundaryConditions():
+        lines = lines[lines.index("\t</PeriodicBoxVectors>") + 1 :]
+    return hashlib.sha256("".join(lines).encode()).hexdigest()

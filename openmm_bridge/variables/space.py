@@ -1,0 +1,103 @@
+"""Several variables measured together, and regions of their space."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.errors import InputError
+from openmm_bridge.units import nanometers, number
+from openmm_bridge.variables.geometry import internal_coordinates
+from openmm_bridge.variables.kinds import Differentiated, Variable
+
+_NO_GRADIENTS = np.empty((0, 0, 0, 0), np.float32)
+
+
+class Space:
+    """An ordered set of variables. `box` holds the box vectors of a periodic system."""
+
+    def __init__(self, variables: Sequence[Variable], box: Array | None = None) -> None:
+        self.variables = tuple(variables)
+        self.names = [variable.name for variable in variables]
+        self.periods = np.array([variable.period or 0.0 for variable in variables])  # 0: not periodic
+        self.box = np.zeros((3, 3)) if box is None else np.array(box, float)
+        self._in_torch = [(column, v) for column, v in enumerate(variables) if isinstance(v, Differentiated)]
+        rows = [
+            (column, *v.atoms, -1, -1)[:5] for column, v in enumerate(variables) if not isinstance(v, Differentiated)
+        ]
+        self._table = np.array(rows, np.int64).reshape(-1, 5)
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    def values(self, x: Array, gradients: Array | None = None) -> Array:
+        """Map (..., atom, 3) to (..., variable). `gradients`, zeros shaped (frame, variable, atom, 3), is filled."""
+        frames = np.ascontiguousarray(x, np.float32).reshape(-1, *x.shape[-2:])
+        values = np.empty((len(frames), len(self)), np.float32)
+        internal_coordinates(frames, self._table, self.box, values, _NO_GRADIENTS if gradients is None else gradients)
+        for column, variable in self._in_torch:
+            values[:, column] = variable.values(frames, None if gradients is None else gradients[:, column])
+        return values.reshape(*x.shape[:-2], len(self))
+
+    def difference(self, a: Array, b: Array) -> Array:
+        """a − b, the short way round."""
+        periods = np.where(self.periods > 0, self.periods, 1)
+        return a - b - self.periods * np.round((a - b) / periods)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A structure, and for some variables the range (low, high) around it, with units.
+
+    A range of a periodic variable runs upward from its first value, and may pass through the end of the period.
+    """
+
+    name: str
+    positions: Any
+    ranges: Mapping[str, tuple[Any, Any]]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "positions", nanometers(self.positions))
+
+
+class Region:
+    """A state's ranges as plain numbers: `bounds` maps a variable's column to (low, width)."""
+
+    def __init__(self, state: State, space: Space) -> None:
+        self.periods = space.periods
+        self.bounds: dict[int, tuple[float, float]] = {}
+        if not state.ranges:
+            raise InputError(f"State {state.name} needs a range of at least one variable.")
+        for name, ends in state.ranges.items():
+            if name not in space.names:
+                raise InputError(f"State {state.name} uses {name}, which is not among: {', '.join(space.names)}.")
+            column = space.names.index(name)
+            variable = space.variables[column]
+            low, high = (number(end, variable.unit, f"{name} of state {state.name}") for end in ends)
+            width = high - low
+            if variable.period:
+                width = width % variable.period if width < 0 else min(width, variable.period)
+            if not 0 < width < np.inf:
+                raise InputError(f"The range of {name} in state {state.name} is empty or endless: give low, then high.")
+            self.bounds[column] = (low, width)
+
+    def holds(self, column: int, values: Array) -> Array:
+        """Whether values of one variable lie in its range."""
+        low, width = self.bounds[column]
+        offset, period = values - low, float(self.periods[column])
+        if period:
+            offset = offset - period * np.floor(offset / period)
+        return (offset >= 0) & (offset <= width)
+
+    def contains(self, values: Array) -> Array:
+        """Map values shaped (..., variable) to whether each lies inside."""
+        return np.logical_and.reduce([self.holds(column, values[..., column]) for column in self.bounds])
+
+    def overlaps(self, other: "Region") -> bool:
+        return all(
+            self.holds(column, np.array(other.bounds[column][0]))
+            or other.holds(column, np.array(self.bounds[column][0]))
+            for column in self.bounds.keys() & other.bounds.keys()
+        )
