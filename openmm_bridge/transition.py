@@ -17,11 +17,14 @@ from openmm_bridge.dynamics.langevin import Bath, Engine
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import positive
 from openmm_bridge.variables.bonds import Rotor, bond_graph, find_rotors
-from openmm_bridge.variables.kinds import Variable
+from openmm_bridge.variables.kinds import Torsion, Variable
+from openmm_bridge.variables.soft import SoftDirections
 from openmm_bridge.variables.space import Region, Space, State
 
 MAX_VARIABLES = 64
 MAX_ATOMS = 200_000
+ADDED_TORSIONS = 6
+FRAME_INTERVAL = 0.01  # ps
 
 
 def shown(variable: Variable, value: float) -> str:
@@ -132,19 +135,55 @@ class Transition:
     def graph(self) -> nx.Graph:
         return bond_graph(self.topology)
 
+    def molecule_of(self, atom: int) -> set[int]:
+        return nx.node_connected_component(self.graph, atom)
+
     @cached_property
     def solute(self) -> Array:
         """The atoms of every molecule that a variable touches."""
-        touched = {atom for variable in self.space.variables for atom in variable.atoms}
-        return np.array(
-            sorted(a for molecule in nx.connected_components(self.graph) if molecule & touched for a in molecule)
-        )
+        solute: set[int] = set()
+        for variable in self.space.variables:
+            for atom in variable.atoms:
+                if atom not in solute:
+                    solute |= self.molecule_of(atom)
+        return np.array(sorted(solute))
+
+    @cached_property
+    def full_space(self) -> Space:
+        """The user's variables, then the nearest other torsions: a change is cheaper when they give way too."""
+        variables = self.space.variables
+        named = {frozenset(v.atoms[1:3]) for v in variables if isinstance(v, Torsion)}
+        centres = {atom for v in variables for atom in (v.atoms[1:3] if isinstance(v, Torsion) else v.atoms)}
+        distance = nx.multi_source_dijkstra_path_length(self.graph, centres)
+        others = [rotor for rotor in self.rotors if not rotor.light and frozenset(rotor.bond) not in named]
+        others.sort(key=lambda rotor: sum(distance[atom] for atom in rotor.bond))
+        added = [Torsion("torsion " + "-".join(map(str, r.atoms)), r.atoms) for r in others[:ADDED_TORSIONS]]
+        return Space([*variables, *added], self.box)
 
     @cached_property
     def rotors(self) -> list[Rotor]:
         """The rotatable bonds of the solute."""
         solute = set(self.solute.tolist())
         return [rotor for rotor in find_rotors(self.topology, self.system) if rotor.atoms[0] in solute]
+
+    @cached_property
+    def directions(self) -> SoftDirections:
+        """The soft directions of `full_space`."""
+        return SoftDirections.choose(self.full_space, self.rotors, self.solute, self.engine.masses, self.structures)
+
+    @property
+    def frame_steps(self) -> int:
+        """Time steps between frames. States are tested at frames."""
+        return max(1, round(FRAME_INTERVAL / self.bath.timestep))
+
+    @property
+    def frame_interval(self) -> float:
+        return self.frame_steps * self.bath.timestep
+
+    def identity(self) -> dict[str, str]:
+        """What a control is tied to."""
+        variables = [(type(variable).__name__, variable.atoms) for variable in self.full_space.variables]
+        return {"system": system_digest(self.system), "set of variables": json.dumps(variables)}
 
     def fingerprint(self) -> str:
         """A digest of the physics and the question, which changes whenever a result would."""

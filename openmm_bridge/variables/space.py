@@ -95,9 +95,11 @@ class Region:
         """Map values shaped (..., variable) to whether each lies inside."""
         return np.logical_and.reduce([self.holds(column, values[..., column]) for column in self.bounds])
 
+    def meets(self, other: "Region", column: int) -> bool:
+        """Whether both regions limit a variable, to ranges with a point in common."""
+        if column not in self.bounds or column not in other.bounds:
+            return False
+        return any(a.holds(column, np.array(b.bounds[column][0])) for a, b in ((self, other), (other, self)))
+
     def overlaps(self, other: "Region") -> bool:
-        return all(
-            self.holds(column, np.array(other.bounds[column][0]))
-            or other.holds(column, np.array(self.bounds[column][0]))
-            for column in self.bounds.keys() & other.bounds.keys()
-        )
+        return all(self.meets(other, column) for column in self.bounds.keys() & other.bounds.keys())

@@ -1,0 +1,129 @@
+"""Soft directions: the cheap ways to move each variable, and the momenta along them.
+
+Most of a torsion's gradient is vibration, so a push along it is wasted. A torsion about a rotatable bond moves by a
+twist of that bond. Another variable moves by its projection on all twists or, where they barely change it, along
+M⁻¹∇ξ. The directions are made orthonormal in mass-weighted space, so that each momentum is a standard normal at
+equilibrium and the squared length of a push is its cost.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.variables.bonds import Rotor, rotor_tables
+from openmm_bridge.variables.geometry import orthonormalize, twists
+from openmm_bridge.variables.kinds import Torsion
+from openmm_bridge.variables.space import Space
+
+TWIST_SHARE = 0.02  # of a variable's velocity variance: with less, twists say nothing about it
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which direction each variable gets. `twist_of` holds a row of `bonds`, PROJECTED or GRADIENT."""
+
+    atoms: Array  # the solute, sorted
+    masses: Array  # of those atoms
+    bonds: Array
+    sides: Array
+    twist_of: Array
+
+
+PROJECTED, GRADIENT = -1, -2
+
+
+@dataclass(frozen=True)
+class Modes:
+    """The soft directions of a batch of frames."""
+
+    values: Array  # (frame, variable)
+    basis: Array  # (frame, mode, 3 × solute atom): orthonormal, or zero where a mode repeats others
+    gradients: Array | None  # (frame, variable, 3 × solute atom): ∇ξ / √m
+    layout: Layout
+
+    def _solute(self, vectors: Array) -> Array:
+        whole = vectors.shape[1] == len(self.layout.atoms)
+        return (vectors if whole else vectors[:, self.layout.atoms]).reshape(len(vectors), -1)
+
+    def components(self, vectors: Array, scale: Array) -> Array:
+        """The components along the modes of `scale` × vectors, where `scale` has one entry for each coordinate."""
+        return (self.basis @ (self._solute(vectors) * scale)[:, :, None])[:, :, 0]
+
+    def combine(self, components: Array, n_atoms: int, scale: Array | float = 1.0) -> Array:
+        """`scale` × the vectors with these components, shaped (frame, atom, 3)."""
+        vectors = ((components[:, None, :] @ self.basis)[:, 0] * scale).reshape(len(components), -1, 3)
+        if vectors.shape[1] == n_atoms:
+            return vectors
+        padded = np.zeros((len(vectors), n_atoms, 3), vectors.dtype)
+        padded[:, self.layout.atoms] = vectors
+        return padded
+
+    def slopes(self) -> Array:
+        """The change of each variable along each mode, shaped (frame, variable, mode)."""
+        assert self.gradients is not None
+        return self.gradients @ self.basis.transpose(0, 2, 1)
+
+
+class SoftDirections:
+    """Finds the modes of a space's variables."""
+
+    def __init__(self, space: Space, layout: Layout) -> None:
+        self.space, self.layout = space, layout
+        self.root_masses = np.sqrt(np.repeat(layout.masses, 3)).astype(np.float32)
+        self.inverse_root_masses = np.divide(
+            1, self.root_masses, out=np.zeros_like(self.root_masses), where=self.root_masses > 0
+        )
+
+    @classmethod
+    def choose(
+        cls, space: Space, rotors: Sequence[Rotor], atoms: Array, masses: Array, structures: Array
+    ) -> "SoftDirections":
+        """Pick each variable's kind of direction from how it behaves in the given structures."""
+        by_bond = {frozenset(rotor.bond): rotor for rotor in rotors}
+        own = [by_bond.get(frozenset(v.atoms[1:3])) if isinstance(v, Torsion) else None for v in space.variables]
+
+        def directions(others: Array) -> SoftDirections:
+            extra = [rotor for rotor in rotors if not rotor.light] if (others == PROJECTED).any() else []
+            used = list(dict.fromkeys([*filter(None, own), *extra]))
+            twist_of = np.array([used.index(r) if r else other for r, other in zip(own, others, strict=True)])
+            return cls(space, Layout(atoms, masses[atoms], *rotor_tables(used, atoms), twist_of))
+
+        trial = directions(np.full(len(space), PROJECTED))
+        gradients = trial.modes(structures, gradients=True).gradients
+        assert gradients is not None
+        share = np.square(gradients @ trial._twist_basis(structures)).sum(2) / (np.square(gradients).sum(2) + 1e-30)
+        twisty = (share.max(0) > TWIST_SHARE) & np.array([rotor is None for rotor in own])
+        return directions(np.where(twisty, PROJECTED, GRADIENT))
+
+    def _twists(self, x: Array) -> Array:
+        layout = self.layout
+        solute = x if x.shape[1] == len(layout.atoms) else x[:, layout.atoms]
+        rows = twists(np.ascontiguousarray(solute, np.float32), layout.masses, layout.bonds, layout.sides)
+        return rows.reshape(len(x), len(layout.bonds), 3 * len(layout.atoms))
+
+    def _twist_basis(self, x: Array) -> Array:
+        rows = self._twists(x)
+        orthonormalize(rows)
+        return rows.transpose(0, 2, 1)
+
+    def modes(self, x: Array, gradients: bool = False) -> Modes:
+        """The modes at frames x. `gradients` asks for what `Modes.slopes` needs."""
+        twist_of, slopes = self.layout.twist_of, None
+        if gradients or (twist_of < 0).any():
+            slopes = np.zeros((len(x), len(self.space), *x.shape[1:]), np.float32)
+        values = self.space.values(x, slopes)
+        if slopes is not None:
+            slopes = slopes if x.shape[1] == len(self.layout.atoms) else slopes[:, :, self.layout.atoms]
+            slopes = slopes.reshape(len(x), len(self.space), -1) * self.inverse_root_masses
+        if slopes is None or (twist_of >= 0).all():
+            basis = self._twists(x).take(twist_of, axis=1)
+        else:
+            basis = slopes.copy()
+            basis[:, twist_of >= 0] = self._twists(x)[:, twist_of[twist_of >= 0]]
+            if (projected := twist_of == PROJECTED).any():
+                span = self._twist_basis(x)
+                basis[:, projected] = slopes[:, projected] @ span @ span.transpose(0, 2, 1)
+        orthonormalize(basis)
+        return Modes(values, basis, slopes, self.layout)

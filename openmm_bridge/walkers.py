@@ -1,0 +1,150 @@
+"""Equilibrium sampling, flattened or confined by a bias on levels of the variables.
+
+Two moves keep the biased equilibrium. A short run of plain dynamics is accepted by the Metropolis rule on the bias
+alone, and reversed if refused. A turn about a rotatable bond is accepted by the energy and the bias; it jumps
+barriers, so slow torsions come to equilibrium whether or not they are among the variables. Neither move needs the
+bias as a force, so both work with any engine and any variable.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.langevin import Bath
+from openmm_bridge.errors import InputError
+from openmm_bridge.transition import Transition
+from openmm_bridge.variables.bonds import Rotor, rotor_tables
+from openmm_bridge.variables.geometry import turn
+from openmm_bridge.variables.kinds import Torsion
+from openmm_bridge.variables.space import Space
+
+FRICTION = 4.0  # 1/ps: equilibrium does not depend on it, and this mixes both energy and positions quickly
+_NO_VELOCITIES = np.empty((0, 0, 0), np.float32)
+
+
+def free_rotors(transition: Transition) -> list[Rotor]:
+    """The bonds that walkers turn. A stiff bond keeps its isomer unless the two structures differ in it."""
+    rotors = [rotor for rotor in transition.rotors if not rotor.symmetric]
+    space = Space([Torsion("", rotor.atoms) for rotor in rotors], transition.box)
+    changes = np.abs(space.difference(*space.values(transition.structures)))
+    return [rotor for rotor, change in zip(rotors, changes, strict=True) if not rotor.stiff or change > np.pi / 2]
+
+
+class Moves:
+    """What walkers of one transition share."""
+
+    def __init__(self, transition: Transition) -> None:
+        self.engine = transition.engine
+        self.bath = replace(transition.bath, friction=FRICTION)
+        rotors = free_rotors(transition)
+        self.bonds, self.sides = rotor_tables(rotors, np.arange(len(self.engine.masses)))
+        for row, rotor in enumerate(rotors):
+            molecule = list(transition.molecule_of(rotor.atoms[0]))
+            if 2 * len(rotor.side) > len(molecule):  # the smaller side disturbs the surroundings less
+                self.sides[row, molecule] ^= True
+        named = {frozenset(v.atoms[1:3]) for v in transition.space.variables if isinstance(v, Torsion)}
+        odds = np.array([3.0 if frozenset(rotor.bond) in named else 1.0 for rotor in rotors])
+        self.cumulative_odds = np.cumsum(odds) / max(odds.sum(), 1)
+
+
+class Walkers:
+    """Replicas that sample equilibrium × exp(−bias[level(x)]).
+
+    `flow[i, j]` adds up the moves proposed from level i to level j, each counted as unbiased sampling would accept it.
+    """
+
+    def __init__(self, moves: Moves, x: Array, v: Array, level: Callable[[Array], Array], bias: Array) -> None:
+        self.moves, self.level, self.bias = moves, level, bias
+        self.x, self.v = np.array(x, np.float32), np.array(v, np.float32)
+        self.levels = level(self.x)
+        self.flow = np.zeros((len(bias), len(bias)))
+
+    def _accept(self, levels: Array, log_odds: Array, rng: np.random.Generator) -> Array:
+        np.add.at(self.flow, (self.levels, levels), chance := np.exp(np.minimum(log_odds, 0)))
+        np.add.at(self.flow, (self.levels, self.levels), 1 - chance)
+        accepted = log_odds + self.bias[self.levels] - self.bias[levels] > -rng.exponential(size=len(levels))
+        self.levels = np.where(accepted, levels, self.levels)
+        return accepted
+
+    def glide(self, rng: np.random.Generator, steps: int, bath: Bath | None = None) -> None:
+        """Try `steps` steps of dynamics."""
+        engine = self.moves.engine
+        segment = engine.advance(self.x, self.v, rng, steps, bath=bath or self.moves.bath)
+        x, v = segment.x[0].astype(np.float32, copy=False), segment.v[0].astype(np.float32, copy=False)
+        refused = np.flatnonzero(~self._accept(self.level(x), np.zeros(len(x)), rng))
+        if len(refused):
+            x[refused] = self.x[refused]
+            v[refused] = engine.reverse(self.x[refused], self.v[refused])
+        self.x, self.v = x, v
+
+    def jump(self, rng: np.random.Generator, tries: int) -> None:
+        """Try `tries` times to turn one or two bonds."""
+        moves, engine, count = self.moves, self.moves.engine, len(self.x)
+        if not len(moves.bonds):
+            return
+        energies = engine.energies(self.x)
+        # Velocities lag by half a kick, which does not turn with the atoms: take it out, and put the new one back.
+        half_kick = (0.5 * engine.bath.timestep * engine.inverse_masses).astype(np.float32)
+        moved = np.zeros(count, bool)
+        for _ in range(tries):
+            bonds = np.searchsorted(moves.cumulative_odds[:-1], rng.random((2, count)))
+            angles = rng.uniform(-np.pi, np.pi, (2, count)) * rng.choice([1, 1, 0.2], (2, count))
+            angles[1] *= rng.random(count) < 0.3
+            trial = self.x.copy()
+            for chosen, angle in zip(bonds, angles, strict=True):
+                turn(trial, _NO_VELOCITIES, moves.bonds, moves.sides, chosen, angle)
+            trial_energies = engine.energies(trial)
+            clash = ~np.isfinite(trial_energies)
+            trial[clash] = self.x[clash]
+            log_odds = np.where(clash, -np.inf, (energies - trial_energies) / engine.bath.kt)
+            accepted = np.flatnonzero(self._accept(self.level(trial), log_odds, rng))
+            if len(first := accepted[~moved[accepted]]):
+                self.v[first] += half_kick * engine.forces(self.x[first])
+            x, v = self.x[accepted], self.v[accepted]
+            for chosen, angle in zip(bonds[:, accepted], angles[:, accepted], strict=True):
+                turn(x, v, moves.bonds, moves.sides, chosen, angle)
+            self.x[accepted], self.v[accepted], moved[accepted] = x, v, True
+            energies[accepted] = trial_energies[accepted]
+        if moved.any():
+            self.v[moved] -= half_kick * engine.forces(self.x[moved])
+
+    def centre(self) -> None:
+        """Undo the drift that would cost float32 its digits."""
+        if self.moves.engine.isolated:
+            self.x -= self.x.mean(1, keepdims=True)
+
+
+def _confined(transition: Transition, state: int, x: Array, v: Array) -> Walkers:
+    def outside(x: Array) -> Array:
+        return (~transition.regions[state].contains(transition.space.values(x))).astype(int)
+
+    walkers = Walkers(Moves(transition), x, v, outside, np.array([0, 1e30]))
+    walkers.centre()
+    return walkers
+
+
+def settle(transition: Transition, state: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return (x, v) of `count` replicas eased from a state's structure, with its strain gone."""
+    engine, bath = transition.engine, transition.bath
+    x = np.repeat(engine.constrained(transition.structures[state][None].astype(np.float32)), count, axis=0)
+    walkers = _confined(transition, state, x, np.zeros_like(x))
+    for share in (0.05, 0.25, 1.0):
+        for _ in range(4):
+            walkers.glide(rng, 10, Bath(bath.temperature, 0.1 / (share * bath.timestep), share * bath.timestep))
+    if walkers.levels.any():
+        raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
+    return walkers.x, walkers.v
+
+
+def equilibrate(
+    transition: Transition, state: int, x: Array, v: Array, rng: np.random.Generator, cycles: int
+) -> tuple[Array, Array]:
+    """Move replicas toward independent equilibrium draws from the whole of a state. A cycle is 50 steps."""
+    walkers = _confined(transition, state, x, v)
+    for _ in range(cycles):
+        walkers.jump(rng, 4)
+        walkers.glide(rng, 50)
+    walkers.centre()
+    return walkers.x, walkers.v
