@@ -19,8 +19,11 @@ from typing import Any
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.errors import UnstableDynamicsError
 
 BOLTZMANN = 0.00831446261815324  # kJ/mol/K
+PROBE = 1e-3  # nm: the norm of the displacement whose forces give a Hessian product
+RUNAWAY_SPEED = 1e6  # nm/ps: dynamics this fast has blown up, even while its numbers are finite
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,15 @@ class Engine(ABC):
         """1/m shaped (atom, 1), with 0 for massless particles."""
         return np.divide(1, self.masses, out=np.zeros(len(self.masses)), where=self.masses > 0)[:, None]
 
+    @property
+    @abstractmethod
+    def step_seconds(self) -> float:
+        """Roughly how long one core takes for a step of one replica. For estimates of time only."""
+
+    @abstractmethod
+    def constrained(self, x: Array) -> Array:
+        """The positions moved onto the constraints, with virtual sites in their places."""
+
     @abstractmethod
     def energies(self, x: Array) -> Array:
         """Potential energies in kJ/mol, shaped (replica,). A clash may give inf or NaN."""
@@ -114,3 +126,22 @@ class Engine(ABC):
         """Maxwell velocities at x, moved half a step back as the integrator stores them."""
         maxwell = np.sqrt(self.bath.kt * self.inverse_masses) * rng.standard_normal(x.shape)
         return (maxwell - 0.5 * self.bath.timestep * self.inverse_masses * self.forces(x)).astype(x.dtype)
+
+    def _check_shape(self, array: Array, replicas: int | None = None) -> None:
+        expected = (len(array) if replicas is None else replicas, len(self.masses), 3)
+        if array.shape != expected:
+            raise ValueError(f"Expected an array shaped (replica, atom, 3) = {expected}, not {array.shape}.")
+
+    @staticmethod
+    def _unstable(bath: Bath) -> UnstableDynamicsError:
+        return UnstableDynamicsError(
+            f"The dynamics blew up (NaN, runaway velocities or a failed constraint) at {bath.temperature:g} K. Either "
+            f"the time step of {1000 * bath.timestep:g} fs is too long (use 1 fs, or 2 fs with HBonds constraints), or "
+            "atoms clash in the starting structure (minimise it)."
+        )
+
+    @staticmethod
+    def _unconstrainable() -> UnstableDynamicsError:
+        return UnstableDynamicsError(
+            "The constraints cannot be met: the structure has NaN positions, or bond lengths far from the System's."
+        )

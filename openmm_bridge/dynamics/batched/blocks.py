@@ -1,0 +1,45 @@
+"""Moving blocks of sixteen replicas between (replica, atom, 3) arrays and rows of lanes."""
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched.compiling import routine
+from openmm_bridge.dynamics.batched.lanes import WIDTH, Rows, Vector, Vectors, numbers, rows_of, transpose, vector
+
+
+@routine
+def load(array: Array, block: int, rows: Rows) -> None:
+    """Read a block. Lanes beyond the last replica repeat the block's first, so they fail only if it does."""
+    size, count = 3 * array.shape[1], min(WIDTH, len(array) - WIDTH * block)
+    for row in range(0, size, WIDTH):
+        reading, writing = (WIDTH * block * size + row, size, count), (0, WIDTH, min(WIDTH, size - row))
+        transpose(rows_of(array), reading, rows + row, writing)
+    if count < WIDTH:
+        for row in range(size):
+            values = numbers(rows + row)
+            for lane in range(count, WIDTH):
+                values[lane] = values[0]
+
+
+@routine
+def store(rows: Rows, block: int, array: Array) -> None:
+    size, count = 3 * array.shape[1], min(WIDTH, len(array) - WIDTH * block)
+    for row in range(0, size, WIDTH):
+        reading, writing = (0, WIDTH, min(WIDTH, size - row)), (WIDTH * block * size + row, size, count)
+        transpose(rows + row, reading, rows_of(array), writing)
+
+
+@routine
+def centre(x: Vectors, atoms: int) -> Vector:
+    """Move each replica to the origin, where float32 has the most digits, and return where it was."""
+    middle = vector(0.0)
+    for i in range(atoms):
+        middle += x[i]
+    middle *= 1 / atoms
+    for i in range(atoms):
+        x[i] -= middle
+    return middle
+
+
+@routine
+def copy(source: Rows, target: Rows, count: int) -> None:
+    for row in range(count):
+        target[row] = source[row]

@@ -1,0 +1,32 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+# Kernels allocate nothing, so they need no reference counts, which would cost more than many of the terms do.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only other kernels call."""
+    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a small function into its callers, so that its lanes stay in registers."""
+    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk where that is possible."""
+    # Numba only watches a kernel's own file. It names the cache after the function, so this covers the others.
+    function.__qualname__ += "_" + _SOURCES.hexdigest()[:12]
+    try:
+        return njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no folder is writable
+        return njit(nogil=True, **_OPTIONS)(function)

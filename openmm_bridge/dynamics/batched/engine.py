@@ -1,0 +1,163 @@
+"""The batched engine: checks arguments, lays out results and shares blocks of replicas among threads."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched import kernels
+from openmm_bridge.dynamics.batched.lanes import WIDTH
+from openmm_bridge.dynamics.batched.model import Model
+from openmm_bridge.dynamics.langevin import Bath, Engine, Segment
+from openmm_bridge.workers import cores
+
+_WORTH_A_THREAD = 1.5e-4  # seconds of work: several times what waking a thread takes
+_NO_VECTORS = np.zeros((0, 0, 3), np.float32)
+_NO_NUMBERS = np.zeros(0, np.float32)
+
+
+class _Tape(NamedTuple):
+    rows: Array  # (block, row, lane)
+    bath: Bath
+    replicas: int
+    steps: int
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """The helper threads of a process. A forked child needs its own."""
+    return ThreadPoolExecutor(os.cpu_count(), "openmm-bridge-engine")
+
+
+def _aligned_rows(count: int) -> Array:
+    """An uninitialised (count, lane) array whose rows do not straddle cache lines."""
+    memory = np.empty(WIDTH * (count + 1), np.float32)
+    skip = -memory.ctypes.data // 4 % WIDTH
+    return memory[skip : skip + WIDTH * count].reshape(count, WIDTH)
+
+
+def _blocks(replicas: int) -> int:
+    return -(-replicas // WIDTH)
+
+
+def _constants(bath: Bath) -> tuple[float, float, float]:
+    return float(bath.timestep), bath.damping, bath.kick
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.random() * 2**53)
+
+
+class BatchedEngine(Engine):
+    """Runs molecules in vacuum or implicit solvent, sixteen float32 replicas at a time."""
+
+    name = "batched"
+    box = None
+    isolated = True
+
+    def __init__(self, model: Model, masses: Array, bath: Bath) -> None:
+        self._model, self.masses, self.bath, self.reason = model, masses, bath, "it covers every force"
+        self._rows, self._tape_rows = kernels.workspace_rows(model), kernels.tape_rows(model)
+        self._spaces: list[Array] = []  # idle workspaces
+        pairs = len(model.nonbonded.pairs) + 2 * len(model.solvent.spheres) ** 2
+        self._block_seconds = 3e-9 * pairs + 6e-8 * len(self.masses)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_spaces": []}
+
+    @property
+    def step_seconds(self) -> float:
+        return self._block_seconds / WIDTH
+
+    def energies(self, x: Array) -> Array:
+        energies = np.empty(WIDTH * _blocks(len(x)), np.float32)
+        self._run(kernels.evaluate_blocks, len(x), 1, self._model, self._shape_only(x), _NO_VECTORS, energies)
+        return energies[: len(x)].astype(np.float64)
+
+    def forces(self, x: Array) -> Array:
+        x = self._shape_only(x)
+        forces = np.empty_like(x)
+        self._run(kernels.evaluate_blocks, len(x), 1, self._model, x, forces, _NO_NUMBERS)
+        return forces
+
+    def constrained(self, x: Array) -> Array:
+        x = self._checked(x).copy()
+        if len(self._model.constraints.table):
+            self._run(kernels.constrain_blocks, len(x), 1, self._model.constraints, x)
+            if not np.isfinite(x).all():
+                raise self._unconstrainable()
+        return x
+
+    def advance(
+        self,
+        x: Array,
+        v: Array,
+        rng: np.random.Generator,
+        steps: int,
+        *,
+        frames: int = 1,
+        shift: Array | None = None,
+        bath: Bath | None = None,
+        record: bool = False,
+    ) -> Segment:
+        bath, replicas, blocks, total = bath or self.bath, len(x), _blocks(len(x)), steps * frames
+        x, v = self._checked(x), self._checked(v, replicas)
+        start = x, v, _NO_VECTORS if shift is None else self._checked(shift, replicas)
+        xs, vs = np.empty((frames, *x.shape), np.float32), np.empty((frames, *x.shape), np.float32)
+        log_weight, rows = np.zeros(WIDTH * blocks), _NO_VECTORS
+        if record:
+            length = max(total, 0) * self._tape_rows + 3 * len(self.masses)
+            rows = _aligned_rows(blocks * length).reshape(blocks, length, WIDTH)
+        arguments = self._model, _constants(bath), _seed(rng), int(steps), start, (xs, vs, log_weight, rows)
+        if not self._run(kernels.advance_blocks, replicas, total, *arguments):
+            raise self._unstable(bath)
+        return Segment(xs, vs, log_weight[:replicas], _Tape(rows, bath, replicas, total) if record else None)
+
+    def pull_back(self, tape: _Tape, qx: Array, qv: Array) -> tuple[Array, Array]:
+        qx, qv = self._checked(qx, tape.replicas).copy(), self._checked(qv, tape.replicas).copy()
+        arguments = self._model, _constants(tape.bath), tape.rows, qx, qv
+        self._run(kernels.pull_back_blocks, tape.replicas, 2 * tape.steps, *arguments)
+        return qx, qv
+
+    def noise(self, rng: np.random.Generator, steps: int, replicas: int) -> Array:
+        """The ε that `advance` would draw from `rng`, shaped (step, replica, atom, 3)."""
+        noise = np.empty((steps, replicas, len(self.masses), 3), np.float32)
+        self._run(kernels.noise_blocks, replicas, 0, _seed(rng), noise)
+        return noise
+
+    def _checked(self, array: Array, replicas: int | None = None) -> Array:
+        """The array in the one layout that the kernels are compiled for. They check no bounds themselves."""
+        self._check_shape(array, replicas)
+        array = np.ascontiguousarray(array, np.float32)
+        return array if array.flags.writeable else array.copy()
+
+    def _shape_only(self, x: Array) -> Array:
+        """Positions for work that ignores where the molecule is. Centring comes before any rounding."""
+        return self._checked(x if x.dtype == np.float32 or x.ndim != 3 else x - x.mean(axis=1, keepdims=True))
+
+    def _run(self, kernel: Callable[..., bool], replicas: int, evaluations: int, *arguments: Any) -> bool:
+        """Run a kernel on every block, and return whether it succeeded on all."""
+        blocks = _blocks(replicas)
+        shares = min(blocks, int(blocks * evaluations * self._block_seconds / _WORTH_A_THREAD))
+        if shares < 2 or threading.current_thread() is not threading.main_thread():
+            return self._run_share(kernel, 0, blocks, arguments)
+        shares = min(shares, cores())
+        ends = [blocks * (share + 1) // shares for share in range(shares)]
+        submit = _threads(os.getpid()).submit
+        others = [submit(self._run_share, kernel, *span, arguments) for span in pairwise(ends)]
+        return all([self._run_share(kernel, 0, ends[0], arguments), *(other.result() for other in others)])
+
+    def _run_share(self, kernel: Callable[..., bool], first: int, last: int, arguments: tuple[Any, ...]) -> bool:
+        try:
+            space = self._spaces.pop()
+        except IndexError:
+            space = _aligned_rows(self._rows)
+        succeeded = kernel(first, last, space, *arguments)
+        self._spaces.append(space)
+        return succeeded

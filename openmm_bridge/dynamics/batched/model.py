@@ -1,0 +1,73 @@
+"""The tables that describe a System to the kernels. All molecules share their types, and so their compiled code."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+
+
+class UnsupportedError(Exception):
+    """The batched engine does not cover this System. The message says why."""
+
+
+def _record(integers: str, floats: str = "") -> np.dtype[Any]:
+    return np.dtype([(name, np.int32) for name in integers.split()] + [(name, np.float32) for name in floats.split()])
+
+
+# An edge is the vector from one atom to another, with the harmonic bond on it, if any.
+EDGE = _record("tail head", "stiffness length")
+# A corner is two edges that share an atom, with the harmonic term in the angle between their vectors, if any.
+CORNER = _record("a b", "stiffness angle")
+# A dihedral is the angle from one corner's normal to another's, about their common edge. Each corner has two hinges,
+# one for each of its edges. The dihedral's harmonics run from `start` to `stop`, with periodicities 1, 2, ...
+DIHEDRAL = _record("axis first second first_hinge second_hinge start stop")
+HARMONIC = _record("", "cos sin cos_slope sin_slope")
+# A CMAP term. A sign of −1 marks a dihedral that is half a turn from the angle that OpenMM means.
+MAP = _record("phi psi size start", "phi_sign psi_sign")
+# The energy is coulomb/r + repulsion/(12 r¹²) − dispersion/(6 r⁶).
+PAIR = _record("other", "coulomb repulsion dispersion")
+# An atom in generalized Born solvent, in the notation of solvent.py.
+SPHERE = _record("", "charge inner scaled radius alpha beta gamma surface")
+NECK = _record("", "height distance reach")
+# A constraint's cluster runs from `start` to `stop`. Its row of the cluster's matrix begins at entry `row`.
+CONSTRAINT = _record("tail head start stop row", "square tail_weight head_weight")
+
+
+class Solvent(NamedTuple):
+    """Generalized Born solvent. In vacuum there are no spheres."""
+
+    spheres: Array = np.zeros(0, SPHERE)
+    necks: Array = np.zeros((0, 0), NECK)  # (atom, atom), or empty
+    solute: np.float32 = np.float32(0)  # Coulomb's constant over each dielectric constant
+    solvent: np.float32 = np.float32(0)
+    kappa: np.float32 = np.float32(0)
+    fills_buried: bool = False  # whether an atom inside another counts the shell between them, as GBSAOBCForce does
+
+
+class Bonded(NamedTuple):
+    edges: Array
+    corners: Array
+    dihedrals: Array
+    harmonics: Array
+    maps: Array
+    patches: Array  # (patch, 16): bicubic coefficients, highest powers first
+    offset: np.float32  # the energy that depends on no position
+
+
+class Nonbonded(NamedTuple):
+    starts: Array  # (atom + 1,): where each atom's pairs begin
+    pairs: Array
+
+
+class Constraints(NamedTuple):
+    table: Array
+    couplings: Array  # for each entry of the clusters' matrices, the signed inverse mass that two constraints share
+
+
+class Model(NamedTuple):
+    inverse_masses: Array
+    bonded: Bonded
+    nonbonded: Nonbonded
+    solvent: Solvent
+    constraints: Constraints

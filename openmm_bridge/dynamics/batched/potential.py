@@ -1,0 +1,41 @@
+"""The whole potential of a block of replicas, and its Coulomb and Lennard-Jones terms."""
+
+from openmm_bridge.dynamics.batched.bonded import add_bonded, bonded_rows
+from openmm_bridge.dynamics.batched.compiling import inlined, routine
+from openmm_bridge.dynamics.batched.lanes import Lanes, Rows, Vectors, dot, lanes, rsqrt, vector
+from openmm_bridge.dynamics.batched.model import Model, Nonbonded
+
+
+def potential_rows(model: Model) -> int:
+    """The rows of workspace that `evaluate` needs."""
+    return bonded_rows(model.bonded)
+
+
+@routine
+def _set_nonbonded(nonbonded: Nonbonded, x: Vectors, force: Vectors, with_energy: bool) -> Lanes:
+    energy = lanes(0.0)
+    # An atom's partners have higher numbers, so going down lets each atom's force be set before any is added to it.
+    for i in range(len(nonbonded.starts) - 2, -1, -1):
+        here, total, subtotal = x[i], vector(0.0), lanes(0.0)
+        for index in range(nonbonded.starts[i], nonbonded.starts[i + 1]):
+            pair = nonbonded.pairs[index]
+            d = here - x[pair.other]
+            inverse = rsqrt(dot(d, d))
+            square = inverse * inverse
+            sixth = square * square * square
+            coulomb = pair.coulomb * inverse
+            strength = ((pair.repulsion * sixth - pair.dispersion) * sixth + coulomb) * square
+            total += d * strength
+            force[pair.other] -= d * strength
+            if with_energy:
+                subtotal += (pair.repulsion * sixth * 0.5 - pair.dispersion) * sixth * (1 / 6) + coulomb
+        force[i] = total
+        energy += subtotal
+    return energy
+
+
+@inlined
+def evaluate(model: Model, x: Vectors, force: Vectors, work: Rows, with_energy: bool) -> Lanes:
+    """Set `force`. The result is the energy if `with_energy`, and otherwise means nothing."""
+    energy = _set_nonbonded(model.nonbonded, x, force, with_energy)
+    return energy + add_bonded(model.bonded, x, force, work, with_energy)

@@ -1,0 +1,157 @@
+"""The OpenMM engine: any System, on any platform."""
+
+import time
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import openmm
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics import systems
+from openmm_bridge.dynamics.langevin import RUNAWAY_SPEED, Bath, Engine, Segment
+from openmm_bridge.dynamics.processes import pool
+from openmm_bridge.dynamics.runners import PACKED_GROUP, Recipe, run
+from openmm_bridge.errors import InputError
+from openmm_bridge.workers import cores
+
+_WORTH_SENDING = 2e-3  # seconds of work: several times the round trip to a worker
+_WORTH_STARTING = 1.0  # seconds of work that workers could have shared: about what starting them takes
+
+
+class _Tape(NamedTuple):
+    """What it takes to replay a segment."""
+
+    start: tuple[Array, Array, Array, Array]  # x, v, shift, seeds
+    bath: Bath
+    steps: int
+
+
+def _platforms() -> list[str]:
+    """The names of the platforms here, fastest first."""
+    found = [openmm.Platform.getPlatform(index) for index in range(openmm.Platform.getNumPlatforms())]
+    return [platform.getName() for platform in sorted(found, key=lambda platform: -platform.getSpeed())]
+
+
+def _candidates(system: openmm.System) -> list[str]:
+    """The platforms to try, best first. A rule decides, not a timing, so that a seed gives the same paths each time."""
+    names = {type(force).__name__ for force in system.getForces()}
+    # The sizes up to which Reference, with no overhead but plain code, beats the CPU platform and a GPU.
+    small = 0 if "CustomGBForce" in names else 15 if "CustomNonbondedForce" in names else 50
+    atoms = system.getNumParticles()
+    if systems.independent_particles(system) or (atoms <= small and not system.usesPeriodicBoundaryConditions()):
+        return ["Reference"]
+    return sorted(_platforms(), key=lambda name: name != "CPU") if atoms < 200 else _platforms()
+
+
+class OpenMMEngine(Engine):
+    """Runs a System through OpenMM itself, sharing large calls among worker processes.
+
+    Results are float32 for float32 positions, and float64 otherwise. Positions are never wrapped into the box.
+    """
+
+    name = "openmm"
+
+    def __init__(
+        self, system: openmm.System, positions: Array, bath: Bath, platform: str | None = None, why: str = ""
+    ) -> None:
+        self.bath, self.masses, self.box = bath, systems.masses_of(system), systems.box_of(system)
+        self.isolated = systems.isolated(system)
+        self._positions = np.array(positions, float)[None]
+        self._group = PACKED_GROUP if systems.independent_particles(system) else 1
+        self._recipe = self._working_recipe(system, platform)
+        self.platform = self._recipe.platform
+        self.reason = f"{why or 'it runs any System'} (platform {self.platform})"
+        # A GPU is shared anyway, and a worker could not load a force that lives in the user's own code.
+        self._shareable = self.platform in ("Reference", "CPU") and systems.self_contained(system)
+        self._unshared_seconds = 0.0
+
+    def _working_recipe(self, system: openmm.System, platform: str | None) -> Recipe:
+        known = {name.lower(): name for name in _platforms()}
+        if platform is not None and platform.lower() not in known:
+            raise InputError(f'OpenMM has no platform "{platform}" here. It has {", ".join(known.values())}.')
+        xml = openmm.XmlSerializer.serialize(system)
+        for name in _candidates(system) if platform is None else [known[platform.lower()]]:
+            try:
+                run(Recipe(xml, name), "forces", self._positions)
+                return Recipe(xml, name)
+            except openmm.OpenMMException as error:
+                failure = f"OpenMM cannot run this System on its {name} platform: {error}"
+        raise InputError(failure)
+
+    @cached_property
+    def step_seconds(self) -> float:
+        x = np.repeat(self._positions, self._group, axis=0)
+        still = x, np.zeros(x.shape), np.zeros(x.shape), np.zeros(len(x), int), Bath(0.0, 1.0, 1e-6), 2, 1
+        times = []
+        for _ in range(3):  # the first also makes the Context
+            start = time.perf_counter()
+            run(self._recipe, "advance", *still)
+            times.append(time.perf_counter() - start)
+        return min(times) / (2 * len(x))
+
+    def energies(self, x: Array) -> Array:
+        return self._call("energies", 1, [self._checked(x)])[0]
+
+    def forces(self, x: Array) -> Array:
+        return _like(x, self._call("forces", 1, [self._checked(x)])[0])
+
+    def constrained(self, x: Array) -> Array:
+        if (
+            not np.isfinite(x).all()
+            or not np.isfinite(result := self._call("constrained", 0, [self._checked(x)])[0]).all()
+        ):
+            raise self._unconstrainable()
+        return _like(x, result)
+
+    def advance(
+        self,
+        x: Array,
+        v: Array,
+        rng: np.random.Generator,
+        steps: int,
+        *,
+        frames: int = 1,
+        shift: Array | None = None,
+        bath: Bath | None = None,
+        record: bool = False,
+    ) -> Segment:
+        bath, seeds = bath or self.bath, rng.integers(2**63, size=len(x))
+        shift = np.zeros(x.shape) if shift is None else self._checked(shift, len(x))
+        start = self._checked(x), self._checked(v, len(x)), shift, seeds
+        xs, vs, log_weight = self._call("advance", steps * frames, start, bath, steps, frames)
+        if not (np.isfinite(xs).all() and (np.abs(vs) < RUNAWAY_SPEED).all()):
+            raise self._unstable(bath)
+        tape = _Tape(start, bath, steps * frames) if record else None
+        return Segment(_like(x, xs.swapaxes(0, 1)), _like(x, vs.swapaxes(0, 1)), log_weight, tape)
+
+    def pull_back(self, tape: _Tape, qx: Array, qv: Array) -> tuple[Array, Array]:
+        arrays = *(self._checked(q, len(tape.start[0])) for q in (qx, qv)), *tape.start
+        back_x, back_v = self._call("pull_back", 3 * tape.steps, arrays, tape.bath, tape.steps)
+        return _like(qx, back_x), _like(qv, back_v)
+
+    def _checked(self, array: Array, replicas: int | None = None) -> Array:
+        self._check_shape(array, replicas)
+        return np.array(array, np.float64, order="C")
+
+    def _call(self, method: str, evaluations: int, arrays: Any, *settings: Any) -> tuple[Array, ...]:
+        """Call a runner's method, here or in workers. All `arrays` and results have replicas along their first axis."""
+        replicas = len(arrays[0])
+        shares = min(cores(), -(-replicas // self._group)) if self._shareable and cores() > 1 else 0
+        if shares and evaluations * replicas > 2 * self._group:
+            seconds = evaluations * replicas * self.step_seconds
+            shares = min(shares, int(seconds / _WORTH_SENDING))
+            self._unshared_seconds += seconds if shares else 0
+            if shares and (pool().started or self._unshared_seconds > _WORTH_STARTING):
+                groups = -(-replicas // self._group)
+                ends = [self._group * (groups * share // shares) for share in range(shares + 1)]
+                parts = [[array[first:last] for array in arrays] for first, last in pairwise(ends)]
+                answers = pool().map([(self._recipe, method, *part, *settings) for part in parts])
+                return tuple(np.concatenate(pieces) for pieces in zip(*answers, strict=True))
+        return run(self._recipe, method, *arrays, *settings)
+
+
+def _like(model: Array, array: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(array, np.float32 if model.dtype == np.float32 else np.float64)
