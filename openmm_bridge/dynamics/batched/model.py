@@ -29,7 +29,10 @@ MAP = _record("phi psi size start", "phi_sign psi_sign")
 PAIR = _record("other", "coulomb repulsion dispersion")
 # An atom in generalized Born solvent, in the notation of solvent.py.
 SPHERE = _record("", "charge inner scaled radius alpha beta gamma surface")
-NECK = _record("", "height distance reach")
+# Two such atoms, i > j. Beyond √far_square, each one's scaled sphere is clear of the other and within FAR_RATIO of the
+# distance. The rest describes the neck as i sees it, and as j does.
+SPHERE_PAIR = _record("", "far_square reach height peak other_height other_peak")
+FAR_RATIO = 0.6
 # A constraint's cluster runs from `start` to `stop`. Its row of the cluster's matrix begins at entry `row`.
 CONSTRAINT = _record("tail head start stop row", "square tail_weight head_weight")
 
@@ -38,10 +41,11 @@ class Solvent(NamedTuple):
     """Generalized Born solvent. In vacuum there are no spheres."""
 
     spheres: Array = np.zeros(0, SPHERE)
-    necks: Array = np.zeros((0, 0), NECK)  # (atom, atom), or empty
+    pairs: Array = np.zeros(0, SPHERE_PAIR)
     solute: np.float32 = np.float32(0)  # Coulomb's constant over each dielectric constant
     solvent: np.float32 = np.float32(0)
     kappa: np.float32 = np.float32(0)
+    has_necks: bool = False
     fills_buried: bool = False  # whether an atom inside another counts the shell between them, as GBSAOBCForce does
 
 

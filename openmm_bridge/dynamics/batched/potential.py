@@ -4,11 +4,12 @@ from openmm_bridge.dynamics.batched.bonded import add_bonded, bonded_rows
 from openmm_bridge.dynamics.batched.compiling import inlined, routine
 from openmm_bridge.dynamics.batched.lanes import Lanes, Rows, Vectors, dot, lanes, rsqrt, vector
 from openmm_bridge.dynamics.batched.model import Model, Nonbonded
+from openmm_bridge.dynamics.batched.solvent import add_solvent, solvent_rows
 
 
 def potential_rows(model: Model) -> int:
     """The rows of workspace that `evaluate` needs."""
-    return bonded_rows(model.bonded)
+    return max(bonded_rows(model.bonded), solvent_rows(model.solvent))
 
 
 @routine
@@ -38,4 +39,6 @@ def _set_nonbonded(nonbonded: Nonbonded, x: Vectors, force: Vectors, with_energy
 def evaluate(model: Model, x: Vectors, force: Vectors, work: Rows, with_energy: bool) -> Lanes:
     """Set `force`. The result is the energy if `with_energy`, and otherwise means nothing."""
     energy = _set_nonbonded(model.nonbonded, x, force, with_energy)
+    if len(model.solvent.spheres):
+        energy += add_solvent(model.solvent, x, force, work)
     return energy + add_bonded(model.bonded, x, force, work, with_energy)

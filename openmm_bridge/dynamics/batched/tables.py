@@ -11,6 +11,7 @@ import openmm
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched import model
 from openmm_bridge.dynamics.batched.model import Bonded, Constraints, Model, Nonbonded, Solvent, UnsupportedError
+from openmm_bridge.dynamics.batched.solvent_tables import read_solvent
 from openmm_bridge.dynamics.systems import COULOMB, constraints_of, masses_of, plain
 
 LARGEST_CLUSTER = 4  # of coupled constraints: enough for HBonds and rigid water
@@ -43,6 +44,10 @@ def read_model(system: openmm.System) -> Model:
             bonded.add_maps(force)
         elif isinstance(force, openmm.NonbondedForce):
             pairs += _pairs(force)
+        elif isinstance(force, openmm.GBSAOBCForce | openmm.CustomGBForce):
+            if len(solvent.spheres):
+                raise UnsupportedError("the System has two implicit solvent forces")
+            solvent = read_solvent(force)
         else:
             raise UnsupportedError(f"the batched engine does not cover {name}")
     pairs.sort()
