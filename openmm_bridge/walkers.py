@@ -1,4 +1,4 @@
-"""Equilibrium sampling, flattened or confined by a bias on levels of the variables.
+"""Equilibrium sampling, flattened or confined by a bias on the variables.
 
 Two moves keep the biased equilibrium. A short run of plain dynamics is accepted by the Metropolis rule on the bias
 alone, and reversed if refused. A turn about a rotatable bond is accepted by the energy and the bias; it jumps
@@ -50,22 +50,21 @@ class Moves:
 
 
 class Walkers:
-    """Replicas that sample equilibrium × exp(−bias[level(x)]).
+    """Replicas that sample equilibrium × exp(−bias), where `bias` maps the values of `space` to kT."""
 
-    `flow[i, j]` adds up the moves proposed from level i to level j, each counted as unbiased sampling would accept it.
-    """
-
-    def __init__(self, moves: Moves, x: Array, v: Array, level: Callable[[Array], Array], bias: Array) -> None:
-        self.moves, self.level, self.bias = moves, level, bias
+    def __init__(self, moves: Moves, x: Array, v: Array, space: Space, bias: Callable[[Array], Array]) -> None:
+        self.moves, self.space, self.bias = moves, space, bias
         self.x, self.v = np.array(x, np.float32), np.array(v, np.float32)
-        self.levels = level(self.x)
-        self.flow = np.zeros((len(bias), len(bias)))
+        self.centre()
+        self.values = space.values(self.x)
+        self.biases = bias(self.values)
 
-    def _accept(self, levels: Array, log_odds: Array, rng: np.random.Generator) -> Array:
-        np.add.at(self.flow, (self.levels, levels), chance := np.exp(np.minimum(log_odds, 0)))
-        np.add.at(self.flow, (self.levels, self.levels), 1 - chance)
-        accepted = log_odds + self.bias[self.levels] - self.bias[levels] > -rng.exponential(size=len(levels))
-        self.levels = np.where(accepted, levels, self.levels)
+    def _accept(self, x: Array, log_odds: Array | float, rng: np.random.Generator) -> Array:
+        values = self.space.values(x)
+        biases = self.bias(values)
+        accepted = log_odds + (self.biases - biases) > -rng.exponential(size=len(x))
+        self.values = np.where(accepted[:, None], values, self.values)
+        self.biases = np.where(accepted, biases, self.biases)
         return accepted
 
     def glide(self, rng: np.random.Generator, steps: int, bath: Bath | None = None) -> None:
@@ -73,7 +72,7 @@ class Walkers:
         engine = self.moves.engine
         segment = engine.advance(self.x, self.v, rng, steps, bath=bath or self.moves.bath)
         x, v = segment.x[0].astype(np.float32, copy=False), segment.v[0].astype(np.float32, copy=False)
-        refused = np.flatnonzero(~self._accept(self.level(x), np.zeros(len(x)), rng))
+        refused = np.flatnonzero(~self._accept(x, 0.0, rng))
         if len(refused):
             x[refused] = self.x[refused]
             v[refused] = engine.reverse(self.x[refused], self.v[refused])
@@ -99,7 +98,7 @@ class Walkers:
             clash = ~np.isfinite(trial_energies)
             trial[clash] = self.x[clash]
             log_odds = np.where(clash, -np.inf, (energies - trial_energies) / engine.bath.kt)
-            accepted = np.flatnonzero(self._accept(self.level(trial), log_odds, rng))
+            accepted = np.flatnonzero(self._accept(trial, log_odds, rng))
             if len(first := accepted[~moved[accepted]]):
                 self.v[first] += half_kick * engine.forces(self.x[first])
             x, v = self.x[accepted], self.v[accepted]
@@ -117,12 +116,10 @@ class Walkers:
 
 
 def _confined(transition: Transition, state: int, x: Array, v: Array) -> Walkers:
-    def outside(x: Array) -> Array:
-        return (~transition.regions[state].contains(transition.space.values(x))).astype(int)
+    def wall(values: Array) -> Array:
+        return np.where(transition.regions[state].contains(values), 0, 1e30)
 
-    walkers = Walkers(Moves(transition), x, v, outside, np.array([0, 1e30]))
-    walkers.centre()
-    return walkers
+    return Walkers(Moves(transition), x, v, transition.space, wall)
 
 
 def settle(transition: Transition, state: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -133,7 +130,7 @@ def settle(transition: Transition, state: int, count: int, rng: np.random.Genera
     for share in (0.05, 0.25, 1.0):
         for _ in range(4):
             walkers.glide(rng, 10, Bath(bath.temperature, 0.1 / (share * bath.timestep), share * bath.timestep))
-    if walkers.levels.any():
+    if walkers.biases.any():
         raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
     return walkers.x, walkers.v
 

@@ -96,6 +96,20 @@ def internal_coordinates(x: Array, table: Array, box: Array, values: Array, grad
                 _add(gradients, f, row, m, 1.0, last)
 
 
+@kernel
+def gaps_outside(values: Array, ranges: Array) -> Array:
+    """How far each value lies outside its range. A row of `ranges` is column, low, width and period (0 for none)."""
+    gaps = np.zeros_like(values)
+    for entry in range(len(ranges)):
+        column, low, width, period = int(ranges[entry, 0]), ranges[entry, 1], ranges[entry, 2], ranges[entry, 3]
+        for f in range(len(values)):
+            offset = values[f, column] - (low + width / 2)
+            if period > 0:
+                offset -= period * np.rint(offset / period)
+            gaps[f, column] = max(abs(offset) - width / 2, 0.0)
+    return gaps
+
+
 @inline
 def _axis(x: Array, frame: int, i: int, j: int) -> Vector:
     d = _plus(_get(x, frame, j), -1.0, _get(x, frame, i))

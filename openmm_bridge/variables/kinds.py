@@ -118,8 +118,8 @@ class TorchVariable(Differentiated):
     """Any differentiable function from the positions of `atoms`, (frame, atom, 3) in nm, to one value a frame."""
 
     function: Callable[["torch.Tensor"], "torch.Tensor"]
-    unit: units.Unit = units.dimensionless
-    period: float | None = None
+    unit: units.Unit = field(default=units.dimensionless, kw_only=True)
+    period: float | None = field(default=None, kw_only=True)
 
     def measure(self, x: "torch.Tensor") -> "torch.Tensor":
         return self.function(x)

@@ -9,7 +9,7 @@ import numpy as np
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import nanometers, number
-from openmm_bridge.variables.geometry import internal_coordinates
+from openmm_bridge.variables.geometry import gaps_outside, internal_coordinates
 from openmm_bridge.variables.kinds import Differentiated, Variable
 
 _NO_GRADIENTS = np.empty((0, 0, 0, 0), np.float32)
@@ -82,24 +82,26 @@ class Region:
             if not 0 < width < np.inf:
                 raise InputError(f"The range of {name} in state {state.name} is empty or endless: give low, then high.")
             self.bounds[column] = (low, width)
+        self._table = np.array([(c, low, width, self.periods[c]) for c, (low, width) in self.bounds.items()])
 
-    def holds(self, column: int, values: Array) -> Array:
-        """Whether values of one variable lie in its range."""
-        low, width = self.bounds[column]
-        offset, period = values - low, float(self.periods[column])
-        if period:
-            offset = offset - period * np.floor(offset / period)
-        return (offset >= 0) & (offset <= width)
+    def gaps(self, values: Array) -> Array:
+        """Map values shaped (frame, variable) to how far outside its range each lies: 0 inside, or without a range."""
+        return gaps_outside(np.ascontiguousarray(values, np.float32), self._table)
 
     def contains(self, values: Array) -> Array:
         """Map values shaped (..., variable) to whether each lies inside."""
-        return np.logical_and.reduce([self.holds(column, values[..., column]) for column in self.bounds])
+        gaps = self.gaps(values.reshape(-1, values.shape[-1]))
+        return (gaps @ np.ones(values.shape[-1], np.float32) == 0).reshape(values.shape[:-1])
+
+    def holds(self, column: int, value: float) -> bool:
+        """Whether a value of one variable lies in its range."""
+        return self.gaps(np.full((1, len(self.periods)), value))[0, column] < 1e-6
 
     def meets(self, other: "Region", column: int) -> bool:
         """Whether both regions limit a variable, to ranges with a point in common."""
         if column not in self.bounds or column not in other.bounds:
             return False
-        return any(a.holds(column, np.array(b.bounds[column][0])) for a, b in ((self, other), (other, self)))
+        return any(a.holds(column, b.bounds[column][0]) for a, b in ((self, other), (other, self)))
 
     def overlaps(self, other: "Region") -> bool:
         return all(self.meets(other, column) for column in self.bounds.keys() & other.bounds.keys())
