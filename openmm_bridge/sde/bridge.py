@@ -1,0 +1,42 @@
+"""The question asked of an SDE: from this start, at this target after this time."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from openmm_bridge.errors import InputError
+from openmm_bridge.sde.model import Sde
+from openmm_bridge.sde.targets import Point, Target, as_point, spelled
+
+
+class Bridge:
+    """`sde` from `start`, conditioned on `target` at time `horizon`, in `steps` Euler–Maruyama steps.
+
+    `target` is a Point, a Ball or a Box; plain coordinates mean a Point.
+    """
+
+    def __init__(self, sde: Sde, start: Any, target: Any, horizon: float, steps: int = 500) -> None:
+        self.sde, self.start = sde, as_point(start, "start")
+        self.target = target if isinstance(target, Target) else Point(target)
+        if not 0 < horizon < math.inf:
+            raise InputError(f"horizon must be a positive time, not {horizon}.")
+        if not isinstance(steps, int) or steps < 2:
+            raise InputError(f"steps must be an integer of at least 2, not {steps!r}.")
+        for name, size in (("start", len(self.start)), ("target", self.target.dimension)):
+            if size != sde.dimension:
+                raise InputError(f"The {name} has {size} coordinates, but the SDE has {sde.dimension}.")
+        self.horizon, self.steps = float(horizon), steps
+        self.times = np.linspace(0, horizon, steps + 1)
+        self.pinned = isinstance(self.target, Point)
+        self.anchor = self.target.anchor(self.start)
+        sde.check(0.0, self.start, f"the start {spelled(self.start)}")
+        sde.check(self.horizon, self.anchor, f"the target {spelled(self.anchor)}")
+        with torch.no_grad():
+            end = torch.full((1, 1), self.horizon, dtype=torch.float64)
+            self.end_drift, self.end_noise = sde.coefficients(end, self.anchor[None])
+
+    @property
+    def timestep(self) -> float:
+        return self.horizon / self.steps

@@ -1,0 +1,111 @@
+"""Resampling along the way (sequential Monte Carlo), for controls whose weights spread too far.
+
+A path's weight so far says little by itself: one that has paid for the barrier has less left to pay. Paths are
+therefore resampled by their weight times a forecast of the weight to come. The forecast is divided out again, so
+it affects the variance and never the mean.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from openmm_bridge.arrays import Array, generator
+from openmm_bridge.control.rollout import Step, simulate
+from openmm_bridge.errors import NotConvergedError
+from openmm_bridge.sampling.weights import Weights
+from openmm_bridge.sde.bridge import Bridge
+from openmm_bridge.sde.control import Control
+from openmm_bridge.sde.process import ControlledProcess
+from openmm_bridge.store import Record
+from openmm_bridge.workers import single_threaded_torch
+
+CHECKPOINTS = 40
+RESAMPLE_BELOW = 0.5  # effective share of a group
+RIDGE = 1e-6
+
+
+def checkpoints(bridge: Bridge) -> Array:
+    """The indices of the times at which paths may be resampled."""
+    return np.unique(np.linspace(0, bridge.steps, CHECKPOINTS + 2)[1:-1].astype(int).clip(1, bridge.steps - 1))
+
+
+def _features(control: Control, index: int, state: Array) -> Array:
+    network, x = control.network, torch.tensor(state, dtype=torch.float64)
+    with torch.no_grad():
+        hidden = network.features(network.inputs(torch.full_like(x[:, :1], control.bridge.times[index]), x))
+        scaled = (x - network.anchor) / network.length
+    return torch.cat([hidden.double(), scaled, scaled**2], dim=1).numpy()
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The cost that a path has yet to pay at each checkpoint: a least-squares fit on the network's last layer."""
+
+    control: Control
+    fits: dict[int, tuple[Array, Array, float, float]]  # the features' mean, coefficients, lowest and highest value
+
+    @classmethod
+    def fitted(cls, control: Control, x: Array, costs_ahead: Array) -> "Forecast":
+        arrived, fits = np.isfinite(costs_ahead).all(axis=1), {}
+        if not arrived.any():
+            raise NotConvergedError("No path reached the target, so nothing shows which paths to resample.")
+        with single_threaded_torch():
+            for index, costs in zip(checkpoints(control.bridge).tolist(), costs_ahead[arrived].T, strict=True):
+                features = _features(control, index, x[arrived, index])
+                mean = features.mean(axis=0)
+                centred = features - mean
+                moments = centred.T @ centred
+                ridge = np.diag(RIDGE * moments.diagonal() + 1e-12)
+                coefficients = np.linalg.solve(moments + ridge, centred.T @ (costs - costs.mean()))
+                fitted = centred @ coefficients
+                fits[index] = (mean, coefficients, fitted.min(), fitted.max())
+        return cls(control, fits)
+
+    def cost(self, index: int, state: Array) -> Array:
+        """Up to a constant, and held to the range that the fit has seen."""
+        mean, coefficients, lowest, highest = self.fits[index]
+        with np.errstate(all="ignore"):
+            cost = (_features(self.control, index, state) - mean) @ coefficients
+        return np.nan_to_num(cost, nan=highest).clip(lowest, highest)
+
+
+class _ResampledProcess:
+    """Keeps the group at full size: a lost path is replaced at once by resampling the others."""
+
+    def __init__(self, forecast: Forecast, size: int) -> None:
+        self.forecast, self.log_weight = forecast, np.zeros(size)
+        self.process = ControlledProcess(forecast.control, forecast.control.bridge.times)
+        self.n_steps = self.process.n_steps
+
+    def step(self, index: int, state: Array, rng: np.random.Generator) -> Step:
+        step = self.process.step(index, state, rng)
+        self.log_weight = self.log_weight + step.log_weight
+        alive = np.isfinite(self.log_weight)
+        if index == self.n_steps - 1 or not alive.any():
+            return Step(step.frames, step.log_weight, None if alive.any() else step.survivors)
+        parents = None
+        if index + 1 in self.forecast.fits:
+            cost = self.forecast.cost(index + 1, step.frames[-1])
+            weights = Weights(self.log_weight - cost)
+            if weights.effective_sample_size < RESAMPLE_BELOW * len(state):
+                parents = weights.resample(len(state), rng)
+                self.log_weight = weights.log_mean + cost[parents]
+        if parents is None and not alive.all():  # split survivors into the free places, sharing their weights
+            parents = np.where(alive, np.arange(len(state)), rng.choice(np.flatnonzero(alive), len(state)))
+            self.log_weight = self.log_weight[parents] - np.log(np.bincount(parents)[parents])
+        return Step(step.frames, step.log_weight, parents)
+
+
+def resampled_group(forecast: Forecast, size: int, seed: int, index: int) -> Record:
+    """One independent group: its paths, each traced back through its ancestors, and their weights."""
+    process = _ResampledProcess(forecast, size)
+    starts = process.process.starts(size)
+    steps = [step for _, step in simulate(process, starts, generator(seed, "resampling", index))]
+    x = np.empty((size, process.n_steps + 1, starts.shape[1]), dtype=np.float32)
+    x[:, 0], x[:, len(steps) :], rows = starts, steps[-1].frames[-1][:, None], np.arange(size)
+    for n in reversed(range(len(steps) - 1)):
+        if (parents := steps[n].survivors) is not None:
+            rows = parents[rows]
+        x[:, n + 1] = steps[n].frames[-1][rows]
+    return {"x": x, "log_weight": process.log_weight}
