@@ -1,0 +1,195 @@
+"""A job file as a Transition."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from openmm import unit
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.errors import InputError
+from openmm_bridge.inputs import quantities
+from openmm_bridge.inputs.locate import find_job, read_table
+from openmm_bridge.inputs.model import Model, build_model
+from openmm_bridge.inputs.saving import InputFile, save_job
+from openmm_bridge.inputs.schema import OPTION_TABLES, DynamicsTable, JobTable, StateTable, VariableTable, validate
+from openmm_bridge.inputs.selection import label_of, select
+from openmm_bridge.transition import Transition, shown
+from openmm_bridge.units import positive
+from openmm_bridge.variables.kinds import RMSD, Angle, Distance, RadiusOfGyration, Torsion, Variable
+from openmm_bridge.variables.space import State
+
+__all__ = ["Job", "find_job", "load_job", "parse_job", "read_table"]
+
+_KINDS = {"torsion": Torsion, "angle": Angle, "distance": Distance, "radius_of_gyration": RadiusOfGyration}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A transition, and the optional tables of settings exactly as the file gives them."""
+
+    transition: Transition
+    options: dict[str, dict[str, Any]]
+    source: Path | None  # None for a job that was proposed and not read
+    table: dict[str, Any] = field(repr=False)  # the physics, with defaults filled in and files as InputFile
+    lines: Sequence[str] = field(repr=False)
+
+    def describe(self) -> list[str]:
+        """What was understood, a line for each thing."""
+        return list(self.lines)
+
+    def save(self, folder: Path | str) -> Path:
+        """Write the job and copies of its input files, so that `folder` needs nothing else. Returns the job's path."""
+        return save_job(self.table | self.options, Path(folder), self.source)
+
+
+def _variable(name: str, table: VariableTable, model: Model, references: dict[str, Array]) -> Variable:
+    wanted = getattr(table, table.kind)
+    indices = select(model.start, wanted, name)
+    if extra := [index for index in indices if model.start.atoms[index].element is None and model.forcefield]:
+        raise InputError(f"Variable {name} uses {model.start.atoms[extra[0]]}, an extra particle: use real atoms.")
+    atoms = [model.particles[index] for index in indices]
+    if table.kind in ("rmsd", "radius_of_gyration"):
+        atoms.sort()
+        if len(atoms) < 2:
+            raise InputError(f"Variable {name} needs at least 2 atoms.")
+    if table.kind == "rmsd":
+        return RMSD(name, atoms, references[str(table.reference)])
+    return _KINDS[table.kind](name, atoms)
+
+
+def _state(name: str, table: StateTable, variables: Sequence[Variable], positions: Array) -> State:
+    by_name, ranges = {variable.name: variable for variable in variables}, {}
+    for key, ends in (table.model_extra or {}).items():
+        where = f"states.{name}.{key}"
+        if key not in by_name:
+            raise InputError(f"Unknown key {where}: a state holds its structure, and ranges of {', '.join(by_name)}.")
+        if not isinstance(ends, list) or len(ends) != 2:
+            raise InputError(f'{where} = {ends!r} must be a low and a high value, as in ["40 deg", "90 deg"].')
+        variable = by_name[key]
+        dimension = quantities.ANGLE if variable.unit == unit.radian else quantities.LENGTH
+        low, high = (dimension.parse(end, where) for end in ends)
+        if variable.period:  # one form for all the ways to write a range
+            turns = math.floor(low / variable.unit / variable.period + 0.5 + 1e-7)
+            low, high = (end - turns * variable.period * variable.unit for end in (low, high))
+        ranges[key] = (low, high)
+    return State(name, positions, ranges)
+
+
+def default_timestep(model: Model) -> str:
+    """2 fs if constraints hold every bond to hydrogen, else 1 fs."""
+    system = model.system
+    held = {frozenset(system.getConstraintParameters(i)[:2]) for i in range(system.getNumConstraints())}
+    to_hydrogen = [
+        frozenset(atom.index for atom in bond)
+        for bond in model.topology.bonds()
+        if any(atom.element and atom.element.atomic_number == 1 for atom in bond)
+    ]
+    return "2 fs" if held and held.issuperset(to_hydrogen) else "1 fs"
+
+
+def temperature_of(dynamics: DynamicsTable) -> float:
+    temperature = quantities.TEMPERATURE.parse(dynamics.temperature, "dynamics.temperature")
+    return positive(temperature, unit.kelvin, "dynamics.temperature")
+
+
+def _saved_table(job: JobTable, model: Model, folder: Path) -> dict[str, Any]:
+    table = job.model_dump(by_alias=True, exclude_none=True, exclude=set(OPTION_TABLES))
+    system = table["system"]
+    if model.forcefield:
+        system["forcefield"] = [f.name if f.xml is None else InputFile(f.path, f.xml) for f in model.forcefield]
+    files = [(system, key) for key in ("xml", "prmtop") if key in system]
+    files += [(state, "structure") for state in table["states"].values()]
+    files += [
+        (v, "reference") for v in table["variables"].values() if "reference" in v and v["reference"] not in job.states
+    ]
+    for holder, key in files:
+        holder[key] = InputFile.read(folder / holder[key])
+    return table
+
+
+def _description(job: JobTable, model: Model, transition: Transition) -> list[str]:
+    system, bath = model.system, transition.bath
+    settings = job.system.model_dump(exclude_none=True, exclude={"forcefield"})
+    sites = sum(map(system.isVirtualSite, range(system.getNumParticles())))
+    sizes = [f"{system.getNumParticles() - sites} atoms", f"{model.topology.getNumResidues()} residues"]
+    sizes += [f"{sites} virtual sites"] * bool(sites) + [f"{system.getNumConstraints()} constraints"]
+    if transition.box is not None:
+        sizes.append("periodic box " + " × ".join(f"{side:.3f}" for side in transition.box.diagonal()) + " nm")
+    lines = [f"System: {', '.join(sizes)}"]
+    if model.forcefield:
+        lines.append(f"Force field: {', '.join(file.name for file in model.forcefield)}")
+    lines += [
+        f"Settings: {', '.join(f'{key} = {value}' for key, value in settings.items())}",
+        f"Forces: {', '.join(type(force).__name__ for force in system.getForces())}",
+        f"Dynamics: {bath.temperature:g} K, friction {bath.friction:g} /ps, time step {1000 * bath.timestep:g} fs",
+    ]
+    start, end = transition.start.name, transition.end.name
+    for variable, values in zip(
+        transition.space.variables, transition.space.values(transition.structures).T, strict=True
+    ):
+        table = job.variables[variable.name]
+        wanted = getattr(table, table.kind)
+        if isinstance(wanted, str) or len(wanted) > 8:
+            atoms = f"{len(variable.atoms)} atoms" + (f" ({wanted})" if isinstance(wanted, str) else "")
+        else:
+            atoms = " ".join(str(label_of(model.start, i)) for i in select(model.start, wanted, variable.name))
+        lines.append(
+            f"Variable {variable.name}: {table.kind.replace('_', ' ')} of {atoms}"
+            + (f" from {table.reference}" if table.reference else "")
+            + f"; {shown(variable, values[0])} in {start}, {shown(variable, values[1])} in {end}"
+        )
+    for role, state in zip(("Start", "End"), transition.states, strict=True):
+        ranges = [
+            f"{key} from {low} to {high}" for key, (low, high) in (job.states[state.name].model_extra or {}).items()
+        ]
+        lines.append(f"{role} state {state.name} ({job.states[state.name].structure}): {', '.join(ranges)}")
+    horizon = "chosen during training" if transition.horizon is None else f"{transition.horizon:g} ps"
+    return [*lines, f"Horizon: {horizon}", *(f"Note: {note}" for note in model.notes)]
+
+
+def parse_job(table: dict[str, Any], source: Path) -> Job:
+    """Make the job that `table` describes. Its files are relative to the job file `source`."""
+    job, folder = validate(table, str(source)), source.parent
+    ends, dynamics, horizon = (job.transition.start, job.transition.end), job.dynamics, job.transition.horizon
+    tables = {
+        name: variable.model_copy(update={"reference": ends[1]} if variable.rmsd and not variable.reference else {})
+        for name, variable in job.variables.items()
+    }
+    # An rmsd's reference is a state's name or a file.
+    names = list(dict.fromkeys([*ends, *(v.reference for v in tables.values() if v.reference is not None)]))
+    for name in names:
+        if name not in job.states and not Path(name).suffix:
+            raise InputError(f"reference = {name!r} is neither a structure file nor a state: {', '.join(job.states)}.")
+    paths = [folder / (job.states[name].structure if name in job.states else name) for name in names]
+    model = build_model(job.system, folder, paths, temperature_of(dynamics))
+    if dynamics.timestep is None:
+        dynamics = dynamics.model_copy(update={"timestep": default_timestep(model)})
+    job = job.model_copy(update={"system": model.table, "dynamics": dynamics, "variables": tables})
+
+    positions = dict(zip(names, model.positions, strict=True))
+    variables = [_variable(name, variable, model, positions) for name, variable in tables.items()]
+    start, end = (_state(name, job.states[name], variables, positions[name]) for name in ends)
+    transition = Transition(
+        model.system,
+        model.topology,
+        variables,
+        start,
+        end,
+        temperature=temperature_of(dynamics) * unit.kelvin,
+        friction=quantities.RATE.parse(dynamics.friction, "dynamics.friction"),
+        timestep=quantities.STEP.parse(dynamics.timestep, "dynamics.timestep"),
+        horizon=None if horizon is None else quantities.TIME.parse(horizon, "transition.horizon"),
+        engine=dynamics.engine,
+        platform=dynamics.platform,
+    )
+    options = {name: table[name] for name in OPTION_TABLES if name in table}
+    return Job(transition, options, source, _saved_table(job, model, folder), _description(job, model, transition))
+
+
+def load_job(name_or_path: str | Path) -> Job:
+    """Read a job file, or a shipped system by its name."""
+    source = find_job(name_or_path)
+    return parse_job(read_table(source), source)

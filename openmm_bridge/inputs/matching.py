@@ -1,0 +1,114 @@
+"""Pairing the atoms of two structures by residue and name, and checking that they are one molecule."""
+
+import itertools
+from collections import Counter
+
+import networkx as nx
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.errors import InputError
+from openmm_bridge.inputs.connectivity import separations
+from openmm_bridge.inputs.structure import Structure
+
+ADD_HYDROGENS = "Add hydrogens to both structures alike, for example with PDBFixer or OpenMM's Modeller.addHydrogens."
+_SWAP_PASSES = 4  # exchanging two branches can turn the centres inside them
+
+
+def _roles(structure: Structure, members: list[int]) -> list[str]:
+    """What each atom is in its residue. Programs disagree on hydrogens' names, so theirs come from their parents."""
+
+    def role(index: int) -> str:
+        atom, parent = structure.atoms[index], structure.parent(index)
+        if atom.element is None:
+            return "an extra particle"
+        if parent != index:
+            return f"a hydrogen on {structure.atoms[parent].name}"
+        return f"atom {atom.name} ({atom.element.name})"
+
+    return [role(index) for index in members]
+
+
+def _sequence(structure: Structure) -> str:
+    runs = [(name, len(list(run))) for name, run in itertools.groupby(r.name for r in structure.residues)]
+    words = [name if count == 1 else f"{count}×{name}" for name, count in runs]
+    return " ".join(words if len(words) <= 12 else [*words[:6], "...", *words[-5:]])
+
+
+def match_atoms(reference: Structure, other: Structure) -> list[int]:
+    """For each atom of `reference`, the index of the same atom in `other`."""
+    differ = f"{reference.path} and {other.path} hold different molecules"
+    if len(reference.residues) != len(other.residues):
+        raise InputError(
+            f"{differ}: {len(reference.residues)} residues ({_sequence(reference)}) "
+            f"against {len(other.residues)} ({_sequence(other)})."
+        )
+    for (residue, ours), (twin, theirs) in zip(reference.residues.items(), other.residues.items(), strict=True):
+        wanted, found = Counter(_roles(reference, ours)), Counter(_roles(other, theirs))
+        if wanted == found:
+            continue
+        if residue.name != twin.name:
+            raise InputError(f"{differ}: the first has {residue} where the second has {twin}.")
+        lacking = [(role, twin, other, reference) for role in wanted - found]
+        lacking += [(role, residue, reference, other) for role in found - wanted]
+        role, where, short, full = min(lacking, key=lambda entry: "hydrogen" in entry[0])
+        if "hydrogen" in role:
+            raise InputError(f"In {short.path}, {where} lacks {role} that {full.path} has. {ADD_HYDROGENS}")
+        raise InputError(f"{differ}, or name their atoms differently: in {short.path}, {where} lacks {role}.")
+    order = np.array(other.canonical_order)[np.argsort(reference.canonical_order)].tolist()
+    for bond in nx.symmetric_difference(reference.graph, other.reordered(order).graph).edges:
+        first, second = (reference.atoms[index] for index in bond)
+        holder = reference if reference.graph.has_edge(*bond) else other
+        raise InputError(f"{differ}, or one is distorted: only in {holder.path} is {first} bonded to {second}.")
+    return order
+
+
+def _handedness(positions: Array, centre: int, neighbours: list[int], box: Array | None) -> bool:
+    corners = separations(positions, np.array([(centre, atom) for atom in (*neighbours, centre)[:4]]), box)
+    return bool(np.linalg.det(corners[:3] - corners[3]) > 0)
+
+
+def _exchange(structure: Structure, centre: int) -> dict[int, int]:
+    """A renaming that swaps two like branches of a centre and changes no chemistry; empty at a stereocentre."""
+    graph, atoms = structure.graph, structure.atoms
+    rest = nx.restricted_view(graph, [centre], [])
+    for a, b in sorted(itertools.combinations(sorted(graph[centre]), 2), key=lambda pair: graph.degree[pair[0]]):
+        if (atoms[a].element, graph.degree[a]) != (atoms[b].element, graph.degree[b]):
+            continue
+        branches = nx.node_connected_component(rest, a) | nx.node_connected_component(rest, b)
+        before, after = (nx.Graph(graph.subgraph(sorted(branches))) for _ in range(2))
+        for copy, marks in ((before, {}), (after, {a: b, b: a})):
+            labels = {i: marks.get(i, i) if i in graph[centre] else str(atoms[i].element) for i in branches}
+            nx.set_node_attributes(copy, labels, "label")
+        if renaming := nx.vf2pp_isomorphism(before, after, "label"):
+            return dict(renaming)
+    return {}
+
+
+def match_handedness(reference: Structure, other: Structure, box: Array | None) -> Array:
+    """The positions of `other`, whose atoms are in the order of `reference`, with like branches named as there.
+
+    No dynamics turns a tetrahedral centre inside out. Where two of its branches are alike, as in a CH2 group or in
+    valine, the files only name them differently. Anywhere else they hold different stereoisomers.
+    """
+    graph, atoms, positions = reference.graph, reference.atoms, other.positions.copy()
+    pyramidal = [i for i, atom in enumerate(atoms) if atom.element and atom.element.symbol in ("P", "S")]
+    centres = {i: sorted(graph[i]) for i in range(len(atoms)) if graph.degree[i] == 4}
+    centres |= {i: sorted(graph[i]) for i in pyramidal if graph.degree[i] == 3}
+    hands = {i: _handedness(reference.positions, i, around, box) for i, around in centres.items()}
+
+    def inverted(centre: int) -> bool:
+        return _handedness(positions, centre, centres[centre], box) != hands[centre]
+
+    for _ in range(_SWAP_PASSES):
+        renamings = {centre: _exchange(reference, centre) for centre in filter(inverted, centres)}
+        for centre, renaming in sorted(renamings.items(), key=lambda item: -len(item[1])):
+            if inverted(centre):
+                positions[list(renaming)] = positions[list(renaming.values())]
+    if wrong := list(filter(inverted, centres)):
+        raise InputError(
+            f"{other.path} is a mirror image or another stereoisomer of {reference.path}: the handedness differs at "
+            f"{', '.join(str(atoms[i]) for i in wrong[:4])}{' and more' if wrong[4:] else ''}. "
+            "No path joins them without breaking a bond."
+        )
+    return positions

@@ -1,0 +1,155 @@
+"""The keys of a job file."""
+
+import difflib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
+
+from openmm_bridge.errors import InputError
+
+OPTION_TABLES = ("training", "sampling", "ensemble")
+
+
+def _word(value: Any) -> Any:
+    return "".join(filter(str.isalnum, value.lower())) if isinstance(value, str) else value
+
+
+Word = BeforeValidator(_word)  # "HBonds" and "h-bonds" are "hbonds"
+Measure = str | float  # a bare number passes here, so that the message about it can name the unit it needs
+Atoms = list[StrictInt | str]
+Dielectric = Annotated[float, Field(ge=1, allow_inf_nan=False)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict) and cls.model_config["extra"] == "forbid":
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in (key for key in table if key not in known):
+                close = difflib.get_close_matches(key.lower(), known, 1)
+                hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
+                raise ValueError(f"unknown key {key}. {hint}")
+        return table
+
+    def given(self, *keys: str) -> list[str]:
+        return [key for key in keys if getattr(self, key) is not None]
+
+    def only_one(self, *keys: str) -> str:
+        if len(given := self.given(*keys)) != 1:
+            raise ValueError(f"give exactly one of {', '.join(keys)}.")
+        return given[0]
+
+
+class SystemTable(Table):
+    forcefield: (
+        Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)] | None
+    ) = None
+    xml: str | None = None
+    prmtop: str | None = None
+    constraints: Annotated[Literal["none", "hbonds", "allbonds", "hangles"], Word] | None = None
+    hydrogen_mass: Measure | None = None
+    implicit_solvent: Annotated[Literal["hct", "obc1", "obc2", "gbn", "gbn2"], Word] | None = None
+    salt: Measure | None = None
+    solute_dielectric: Dielectric | None = None
+    solvent_dielectric: Dielectric | None = None
+    nonbonded: (
+        Annotated[Literal["nocutoff", "cutoffnonperiodic", "cutoffperiodic", "ewald", "pme", "ljpme"], Word] | None
+    ) = None
+    cutoff: Measure | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.only_one("forcefield", "xml", "prmtop") == "xml" and (
+            others := sorted(self.model_fields_set - {"xml"})
+        ):
+            raise ValueError(f"{others[0]} cannot be used with xml, because a saved System already fixes it.")
+        return self
+
+
+class DynamicsTable(Table):
+    temperature: Measure = "300 K"
+    friction: Measure = "1 /ps"
+    timestep: Measure | None = None
+    engine: Annotated[Literal["auto", "batched", "openmm"], Word] = "auto"
+    platform: str | None = None
+
+
+class VariableTable(Table):
+    torsion: Atoms | None = None
+    angle: Atoms | None = None
+    distance: Atoms | None = None
+    rmsd: Atoms | str | None = None
+    radius_of_gyration: Atoms | str | None = None
+    reference: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.only_one("torsion", "angle", "distance", "rmsd", "radius_of_gyration")
+
+    @model_validator(mode="after")
+    def _reference_fits(self) -> Self:
+        if self.kind != "rmsd" and self.reference is not None:
+            raise ValueError("only an rmsd takes a reference.")
+        return self
+
+
+class StateTable(Table):
+    """Every key but `structure` is the range of a variable."""
+
+    model_config = ConfigDict(extra="allow")
+    structure: str
+
+
+class TransitionTable(Table):
+    start: str = Field(alias="from")
+    end: str = Field(alias="to")
+    horizon: Measure | None = None
+
+
+class JobTable(Table):
+    system: SystemTable
+    dynamics: DynamicsTable = DynamicsTable()
+    variables: dict[str, VariableTable]
+    states: dict[str, StateTable]
+    transition: TransitionTable
+    training: dict[str, Any] | None = None
+    sampling: dict[str, Any] | None = None
+    ensemble: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        if "structure" in self.variables:
+            raise ValueError("a variable cannot be named structure, which is the key of a state's file.")
+        for name in (self.transition.start, self.transition.end):
+            if name not in self.states:
+                raise ValueError(f"[transition] names {name}, which is not among the states: {', '.join(self.states)}.")
+        if self.transition.start == self.transition.end:
+            raise ValueError(f"[transition] goes from {self.transition.start} to itself: name two different states.")
+        return self
+
+
+def validate(table: dict[str, Any], source: str) -> JobTable:
+    """Check the keys and types of a job, and report the first fault."""
+    try:
+        return JobTable.model_validate(table)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        # Beyond the keys that the user wrote, pydantic's location goes on to name members of a union.
+        keys, level = [], table
+        for key in map(str, fault["loc"]):
+            if isinstance(level, dict):
+                keys.append(key)
+                level = level.get(key)
+        where = ".".join(keys)
+        if fault["type"] == "missing":
+            problem = f"{where} is missing."
+        elif fault["type"] == "value_error":
+            problem = (f"in [{where}], " if where else "") + str(fault["ctx"]["error"])
+        elif fault["type"] in ("model_type", "dict_type"):
+            problem = f"{where} must be a table of keys, not {level!r}."
+        else:
+            problem = f"{where} = {level!r}: {fault['msg'].replace('Input', 'it', 1)}."
+        raise InputError(f"{source}: {problem}") from error
