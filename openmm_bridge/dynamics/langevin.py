@@ -133,6 +133,11 @@ class Engine(ABC):
             raise ValueError(f"Expected an array shaped (replica, atom, 3) = {expected}, not {array.shape}.")
 
     @staticmethod
+    def _check_counts(steps: int, frames: int) -> None:
+        if steps < 0 or frames < 0:
+            raise ValueError(f"steps and frames cannot be negative, but are {steps} and {frames}.")
+
+    @staticmethod
     def _unstable(bath: Bath) -> UnstableDynamicsError:
         return UnstableDynamicsError(
             f"The dynamics blew up (NaN, runaway velocities or a failed constraint) at {bath.temperature:g} K. Either "

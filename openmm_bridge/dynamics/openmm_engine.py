@@ -38,7 +38,7 @@ def _candidates(system: openmm.System) -> list[str]:
     """The platforms to try, best first. A rule decides, not a timing, so that a seed gives the same paths each time."""
     names = {type(force).__name__ for force in system.getForces()}
     # The sizes up to which Reference, with no overhead but plain code, beats the CPU platform and a GPU.
-    small = 0 if "CustomGBForce" in names else 15 if "CustomNonbondedForce" in names else 50
+    small = 0 if "CustomGBForce" in names else 15 if "CustomNonbondedForce" in names else 60
     atoms = system.getNumParticles()
     if systems.independent_particles(system) or (atoms <= small and not system.usesPeriodicBoundaryConditions()):
         return ["Reference"]
@@ -117,6 +117,7 @@ class OpenMMEngine(Engine):
         bath: Bath | None = None,
         record: bool = False,
     ) -> Segment:
+        self._check_counts(steps, frames)
         bath, seeds = bath or self.bath, rng.integers(2**63, size=len(x))
         shift = np.zeros(x.shape) if shift is None else self._checked(shift, len(x))
         start = self._checked(x), self._checked(v, len(x)), shift, seeds

@@ -1,8 +1,25 @@
 """Moving blocks of sixteen replicas between (replica, atom, 3) arrays and rows of lanes."""
 
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import routine
 from openmm_bridge.dynamics.batched.lanes import WIDTH, Rows, Vector, Vectors, numbers, rows_of, transpose, vector
+
+
+@intrinsic
+def take(typing: Any, queue: Any) -> Any:
+    """Count queue[0] down atomically, and return the result: a block that no other thread has, or a negative number."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        one = context.get_constant(types.int64, 1)
+        counter = context.make_array(queue)(context, builder, values[0]).data
+        return builder.sub(builder.atomic_rmw("sub", counter, one, "monotonic"), one)
+
+    return types.int64(queue), lower
 
 
 @routine

@@ -36,7 +36,7 @@ _MAP_ROWS = 2 * WIDTH
 
 def bonded_rows(bonded: Bonded) -> int:
     """The rows of workspace that `add_bonded` needs."""
-    return 7 * len(bonded.edges) + 7 * len(bonded.corners) + _MAP_ROWS
+    return 7 * len(bonded.edges) + 8 * len(bonded.corners) + 2 * len(bonded.dihedrals) + _MAP_ROWS
 
 
 @routine
@@ -46,6 +46,7 @@ def add_bonded(bonded: Bonded, x: Vectors, force: Vectors, work: Rows, with_ener
     unit, slope, inverse_length = vectors(work), vectors(work + 3 * edges), work + 6 * edges  # slope is ∂E/∂edge
     work += 7 * edges
     normal, torque, cosine, cosecant = vectors(work), work + 3 * corners, work + 5 * corners, work + 6 * corners
+    moments, turns, work = work + 7 * corners, work + 8 * corners, work + (8 * corners + 2 * len(bonded.dihedrals))
     energy = lanes(bonded.offset)
 
     for e in range(edges):
@@ -62,13 +63,24 @@ def add_bonded(bonded: Bonded, x: Vectors, force: Vectors, work: Rows, with_ener
         corner = bonded.corners[c]
         a, b = unit[corner.a], unit[corner.b]
         n = cross(a, b)
-        inverse = rsqrt(dot(n, n) + _STRAIGHT)
-        normal[c], cosine[c], cosecant[c] = n * inverse, dot(a, b), inverse
+        square = dot(n, n) + _STRAIGHT
+        inverse = rsqrt(square)
+        normal[c], cosine[c], cosecant[c], moments[c] = n * inverse, dot(a, b), inverse, square * inverse
+
+    for c in range(corners):
+        corner = bonded.corners[c]
+        bend = arc(cosine[c], moments[c]) - corner.angle
+        moment = moments[c] = corner.stiffness * bend
+        if with_energy:
+            energy += 0.5 * moment * bend
         torque[2 * c] = torque[2 * c + 1] = lanes(0.0)
 
     for index in range(len(bonded.dihedrals)):
+        turns[2 * index], turns[2 * index + 1] = _turn(bonded.dihedrals[index], unit, normal)
+
+    for index in range(len(bonded.dihedrals)):
         dihedral = bonded.dihedrals[index]
-        cos, sin = _turn(dihedral, unit, normal)
+        cos, sin = turns[2 * index], turns[2 * index + 1]
         twice, derivative = cos + cos, lanes(0.0)
         cos_before, sin_before = lanes(1.0), lanes(0.0)
         for h in range(dihedral.start, dihedral.stop):
@@ -80,15 +92,11 @@ def add_bonded(bonded: Bonded, x: Vectors, force: Vectors, work: Rows, with_ener
         _twist(dihedral, torque, derivative)
 
     for index in range(len(bonded.maps)):
-        energy += _add_map(bonded, bonded.maps[index], unit, normal, torque, work + 7 * corners)
+        energy += _add_map(bonded, bonded.maps[index], unit, normal, torque, work)
 
     for c in range(corners):
         corner = bonded.corners[c]
-        cos, inverse = cosine[c], cosecant[c]
-        bend = arc(cos, 1.0 / inverse) - corner.angle
-        moment = corner.stiffness * bend
-        if with_energy:
-            energy += 0.5 * moment * bend
+        cos, inverse, moment = cosine[c], cosecant[c], moments[c]
         a, b, n, about_a, about_b = unit[corner.a], unit[corner.b], normal[c], torque[2 * c], torque[2 * c + 1]
         lever_a, lever_b = inverse * inverse_length[corner.a], inverse * inverse_length[corner.b]
         slope[corner.a] += ((a * cos - b) * moment - n * (about_b + cos * about_a)) * lever_a

@@ -1,97 +1,110 @@
-"""Distance constraints, solved with the inverse of each small cluster's matrix.
+"""Distance constraints, solved three at a time with the inverse of their 3 × 3 matrix.
 
 With r the constrained vectors, G is the Jacobian of ½|r|², and Gᵀμ pushes each constraint's two atoms apart along r.
+No two triples share an atom, so G M⁻¹ Gᵀ is block diagonal. A row of a block, or a number for each constraint of a
+triple, is held as a Vector.
 """
 
 import math
+from typing import Any
 
+import numpy as np
+
+from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import inlined, routine
-from openmm_bridge.dynamics.batched.lanes import Rows, Vectors, absolute, anywhere, dot, lanes, where
-from openmm_bridge.dynamics.batched.model import Constraints
+from openmm_bridge.dynamics.batched.lanes import (
+    Rows,
+    Vector,
+    Vectors,
+    absolute,
+    anywhere,
+    cross,
+    dot,
+    join,
+    lanes,
+    maximum,
+    vectors,
+    where,
+)
 
-TOLERANCE = 1e-6  # relative, in a length
-_ROUNDING = 4e-8  # of a coordinate, relative to its size
+_TOLERANCE = np.float32(1e-6)  # relative, in a length
 _ITERATIONS = 60
 
 
 @routine
-def differences(constraints: Constraints, x: Vectors, r: Vectors) -> None:
+def differences(constraints: Array, x: Vectors, r: Vectors) -> None:
     """Set r to x[head] − x[tail] for each constraint."""
-    for k in range(len(constraints.table)):
-        r[k] = x[constraints.table[k].head] - x[constraints.table[k].tail]
-
-
-@routine
-def invert(constraints: Constraints, left: Vectors, right: Vectors, inverse: Rows) -> None:
-    """Set `inverse` to that of G(left) M⁻¹ G(right)ᵀ, by Gauss–Jordan elimination in place."""
-    table = constraints.table
-    for k in range(len(table)):
-        for m in range(table[k].start, table[k].stop):
-            entry = table[k].row + m - table[k].start
-            inverse[entry] = constraints.couplings[entry] * dot(left[k], right[m])
-    for k in range(len(table)):
-        start, stop, pivot_row = table[k].start, table[k].stop, inverse + table[k].row
-        scale = 1.0 / pivot_row[k - start]
-        pivot_row[k - start] = lanes(1.0)
-        for column in range(stop - start):
-            pivot_row[column] *= scale
-        for m in range(start, stop):
-            if m != k:
-                row = inverse + table[m].row
-                factor = row[k - start]
-                row[k - start] = lanes(0.0)
-                for column in range(stop - start):
-                    row[column] -= factor * pivot_row[column]
-
-
-@routine
-def cancel(constraints: Constraints, inverse: Rows, errors: Rows, r: Vectors, u: Vectors, multipliers: Rows) -> None:
-    """With μ = −inverse · errors, add M⁻¹ G(r)ᵀ μ to u, and μ to `multipliers`."""
-    for k in range(len(constraints.table)):
-        constraint, multiplier = constraints.table[k], lanes(0.0)
-        for m in range(constraint.stop - constraint.start):
-            multiplier -= inverse[constraint.row + m] * errors[constraint.start + m]
-        multipliers[k] += multiplier
-        push = r[k] * multiplier
-        u[constraint.head] += push * constraint.head_weight
-        u[constraint.tail] -= push * constraint.tail_weight
+    for k, constraint in enumerate(constraints):
+        r[k] = x[constraint.head] - x[constraint.tail]
 
 
 @inlined
-def project(
-    constraints: Constraints, left: Vectors, right: Vectors, inverse: Rows, u: Vectors, multipliers: Rows, work: Rows
-) -> None:
-    """Add M⁻¹ G(right)ᵀ μ to u so that G(left) u = 0. Sets `inverse`, and `multipliers` to μ."""
-    invert(constraints, left, right, inverse)
-    for k in range(len(constraints.table)):
-        work[k] = dot(left[k], u[constraints.table[k].head] - u[constraints.table[k].tail])
-        multipliers[k] = lanes(0.0)
-    cancel(constraints, inverse, work, right, u, multipliers)
+def _column(constraint: Any, left: Vectors, right: Vector) -> Vector:
+    overlaps = join(dot(left[0], right), dot(left[1], right), dot(left[2], right))
+    couplings = join(constraint.first, constraint.second, constraint.third)
+    return overlaps * couplings
 
 
 @routine
-def restore(constraints: Constraints, r: Vectors, inverse: Rows, x: Vectors, multipliers: Rows, work: Rows) -> None:
-    """Add M⁻¹ G(r)ᵀ μ to x so that it meets the constraints. Sets `multipliers` to μ. A replica that fails gets NaN.
+def invert(constraints: Array, left: Vectors, right: Vectors, inverse: Vectors) -> None:
+    """Set `inverse` to the rows of −(G(left) M⁻¹ G(right)ᵀ)⁻¹."""
+    for k in range(0, len(constraints), 3):
+        a = _column(constraints[k], left + k, right[k])
+        b = _column(constraints[k + 1], left + k, right[k + 1]) + join(0.0, constraints[k + 1].idle, 0.0)
+        c = _column(constraints[k + 2], left + k, right[k + 2]) + join(0.0, 0.0, constraints[k + 2].idle)
+        scale = -1.0 / dot(a, cross(b, c))
+        inverse[k], inverse[k + 1], inverse[k + 2] = cross(b, c) * scale, cross(c, a) * scale, cross(a, b) * scale
+
+
+@inlined
+def _times(rows: Vectors, column: Vector) -> Vector:
+    return join(dot(rows[0], column), dot(rows[1], column), dot(rows[2], column))
+
+
+@routine
+def push(constraints: Array, multipliers: Rows, r: Vectors, u: Vectors) -> None:
+    """Add M⁻¹ G(r)ᵀ multipliers to u."""
+    for k, constraint in enumerate(constraints):
+        impulse = r[k] * multipliers[k]
+        u[constraint.head] += impulse * constraint.head_weight
+        u[constraint.tail] -= impulse * constraint.tail_weight
+
+
+@routine
+def project(constraints: Array, left: Vectors, right: Vectors, inverse: Vectors, u: Vectors, multipliers: Rows) -> None:
+    """Add M⁻¹ G(right)ᵀ μ to u so that G(left) u = 0, and set `multipliers` to μ."""
+    for k, constraint in enumerate(constraints):
+        multipliers[k] = dot(left[k], u[constraint.head] - u[constraint.tail])
+    for triple in range(len(constraints) // 3):
+        vectors(multipliers)[triple] = _times(inverse + 3 * triple, vectors(multipliers)[triple])
+    push(constraints, multipliers, right, u)
+
+
+@routine
+def restore(constraints: Array, r: Vectors, inverse: Vectors, x: Vectors, multipliers: Rows, work: Rows) -> None:
+    """Add M⁻¹ G(r)ᵀ λ to x so that it meets the constraints, and set `multipliers` to λ. A failure gives NaN.
 
     These are Newton steps with the matrix held at r. Each shrinks the error by half the squared angle from r to x.
+    They work on differences alone, which keep their digits wherever the atoms are. `work` has four rows a constraint.
     """
-    table = constraints.table
-    for k in range(len(table)):
-        multipliers[k] = lanes(0.0)
-    for iteration in range(_ITERATIONS):
+    errors, free = work, vectors(work + len(constraints))
+    for k, constraint in enumerate(constraints):
+        d = free[k] = x[constraint.head] - x[constraint.tail]
+        errors[k], multipliers[k] = 0.5 * (dot(d, d) - constraint.square), lanes(0.0)
+    excess = lanes(0.0)
+    for _ in range(_ITERATIONS):
+        for triple in range(len(constraints) // 3):
+            vectors(multipliers)[triple] += _times(inverse + 3 * triple, vectors(errors)[triple])
         excess = lanes(0.0)
-        for k in range(len(table)):
-            head = x[table[k].head]
-            d = head - x[table[k].tail]
-            error = 0.5 * (dot(d, d) - table[k].square)
-            if iteration > 1:
-                # Far from the centre, float32 cannot meet the tolerance. Only unmet constraints move from here on,
-                # so no replica depends on the others in its block.
-                allowed = table[k].square * (TOLERANCE + 4 * _ROUNDING * dot(head, head))
-                error = where(absolute(error) > allowed, error, 0.0)
-            work[k] = error
-            excess += absolute(error)
-        if iteration > 1 and not anywhere(excess > 0.0):
-            return
-        cancel(constraints, inverse, work, r, x, multipliers)
-    x[0] *= where(excess > 0.0, math.nan, 1.0)
+        for start in range(0, len(constraints), 3):
+            a, b = r[start] * multipliers[start], r[start + 1] * multipliers[start + 1]
+            c = r[start + 2] * multipliers[start + 2]
+            for offset in range(3):
+                constraint = constraints[start + offset]
+                d = free[start + offset] + a * constraint.first + b * constraint.second + c * constraint.third
+                error = errors[start + offset] = 0.5 * (dot(d, d) - constraint.square)
+                excess = maximum(absolute(error) - constraint.square * _TOLERANCE, excess)
+        if not anywhere(excess > 0.0):
+            break
+    multipliers[0] *= where(excess > 0.0, math.nan, 1.0)
+    push(constraints, multipliers, r, x)

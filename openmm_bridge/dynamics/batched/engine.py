@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +65,7 @@ class BatchedEngine(Engine):
         self._rows, self._tape_rows = kernels.workspace_rows(model), kernels.tape_rows(model)
         self._spaces: list[Array] = []  # idle workspaces
         pairs = len(model.nonbonded.pairs) + 2 * len(model.solvent.spheres) ** 2
-        self._block_seconds = 3e-9 * pairs + 6e-8 * len(self.masses)
+        self._block_seconds = 3.5e-9 * pairs + 6.5e-8 * len(self.masses)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_spaces": []}
@@ -88,7 +87,7 @@ class BatchedEngine(Engine):
 
     def constrained(self, x: Array) -> Array:
         x = self._checked(x).copy()
-        if len(self._model.constraints.table):
+        if len(self._model.constraints):
             self._run(kernels.constrain_blocks, len(x), 1, self._model.constraints, x)
             if not np.isfinite(x).all():
                 raise self._unconstrainable()
@@ -106,13 +105,14 @@ class BatchedEngine(Engine):
         bath: Bath | None = None,
         record: bool = False,
     ) -> Segment:
+        self._check_counts(steps, frames)
         bath, replicas, blocks, total = bath or self.bath, len(x), _blocks(len(x)), steps * frames
         x, v = self._checked(x), self._checked(v, replicas)
         start = x, v, _NO_VECTORS if shift is None else self._checked(shift, replicas)
         xs, vs = np.empty((frames, *x.shape), np.float32), np.empty((frames, *x.shape), np.float32)
         log_weight, rows = np.zeros(WIDTH * blocks), _NO_VECTORS
         if record:
-            length = max(total, 0) * self._tape_rows + 3 * len(self.masses)
+            length = total * self._tape_rows + 3 * len(self.masses)
             rows = _aligned_rows(blocks * length).reshape(blocks, length, WIDTH)
         arguments = self._model, _constants(bath), _seed(rng), int(steps), start, (xs, vs, log_weight, rows)
         if not self._run(kernels.advance_blocks, replicas, total, *arguments):
@@ -144,20 +144,21 @@ class BatchedEngine(Engine):
     def _run(self, kernel: Callable[..., bool], replicas: int, evaluations: int, *arguments: Any) -> bool:
         """Run a kernel on every block, and return whether it succeeded on all."""
         blocks = _blocks(replicas)
-        shares = min(blocks, int(blocks * evaluations * self._block_seconds / _WORTH_A_THREAD))
-        if shares < 2 or threading.current_thread() is not threading.main_thread():
-            return self._run_share(kernel, 0, blocks, arguments)
-        shares = min(shares, cores())
-        ends = [blocks * (share + 1) // shares for share in range(shares)]
+        queue = np.array([blocks], np.int64)
+        threads = min(blocks, int(blocks * evaluations * self._block_seconds / _WORTH_A_THREAD))
+        if threads < 2 or threading.current_thread() is not threading.main_thread():
+            return self._drain(kernel, queue, arguments)
         submit = _threads(os.getpid()).submit
-        others = [submit(self._run_share, kernel, *span, arguments) for span in pairwise(ends)]
-        return all([self._run_share(kernel, 0, ends[0], arguments), *(other.result() for other in others)])
+        helpers = [submit(self._drain, kernel, queue, arguments) for _ in range(min(threads, cores()) - 1)]
+        succeeded = self._drain(kernel, queue, arguments)
+        # On a busy machine a helper may not have started yet, and there is then no need to wait for it.
+        return all([succeeded, *(helper.cancel() or helper.result() for helper in helpers)])
 
-    def _run_share(self, kernel: Callable[..., bool], first: int, last: int, arguments: tuple[Any, ...]) -> bool:
+    def _drain(self, kernel: Callable[..., bool], queue: Array, arguments: tuple[Any, ...]) -> bool:
         try:
             space = self._spaces.pop()
         except IndexError:
             space = _aligned_rows(self._rows)
-        succeeded = kernel(first, last, space, *arguments)
+        succeeded = kernel(queue, space, *arguments)
         self._spaces.append(space)
         return succeeded

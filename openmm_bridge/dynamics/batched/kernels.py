@@ -1,4 +1,4 @@
-"""The kernels that the engine calls. Each works on the blocks from `first` to `last`, in a workspace of its own.
+"""The kernels that the engine calls. Each takes blocks from a `queue`, which threads may share, until none is left.
 
 A tape holds, for each block and step: the positions before the step; then, for each constraint, the relative velocity
 after the projection and the multipliers μ of the projection and λ of the position correction. It ends with the last
@@ -8,13 +8,11 @@ positions.
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.batched.blocks import centre, copy, load, store
-from openmm_bridge.dynamics.batched.compiling import inlined, kernel
-from openmm_bridge.dynamics.batched.constraints import differences, invert, project, restore
+from openmm_bridge.dynamics.batched.blocks import centre, copy, load, store, take
+from openmm_bridge.dynamics.batched.compiling import kernel
+from openmm_bridge.dynamics.batched.constraints import differences, invert, project, push, restore
 from openmm_bridge.dynamics.batched.lanes import (
     WIDTH,
-    Rows,
-    Vectors,
     anywhere,
     dot,
     lanes,
@@ -25,47 +23,52 @@ from openmm_bridge.dynamics.batched.lanes import (
     vectors,
     where,
 )
-from openmm_bridge.dynamics.batched.model import Constraints, Model
+from openmm_bridge.dynamics.batched.model import Model
 from openmm_bridge.dynamics.batched.noise import STREAM_ROWS, draw_normals, seed_streams
 from openmm_bridge.dynamics.batched.potential import evaluate, potential_rows
 from openmm_bridge.dynamics.langevin import PROBE, RUNAWAY_SPEED
 
+_RECENTRE = 256  # steps; a molecule drifts several nm in a nanosecond
+
 
 def workspace_rows(model: Model) -> int:
     """Enough rows for any kernel here."""
-    constraints = 10 * len(model.constraints.table) + len(model.constraints.couplings)
+    constraints = 15 * len(model.constraints)
     return 18 * len(model.inverse_masses) + STREAM_ROWS + 1 + constraints + potential_rows(model)
 
 
 def tape_rows(model: Model) -> int:
     """The rows that one step takes on the tape."""
-    return 3 * len(model.inverse_masses) + 5 * len(model.constraints.table)
+    return 3 * len(model.inverse_masses) + 5 * len(model.constraints)
 
 
 @kernel
-def evaluate_blocks(
-    first: int, last: int, space: Array, model: Model, positions: Array, forces: Array, energies: Array
-) -> bool:
+def evaluate_blocks(queue: Array, space: Array, model: Model, positions: Array, forces: Array, energies: Array) -> bool:
     """Fill `forces` and `energies`, either of which may be empty. `energies` is padded to whole blocks."""
     atoms, x = len(model.inverse_masses), rows_of(space)
     force, work = x + 3 * atoms, x + 6 * atoms
-    for block in range(first, last):
+    while True:
+        block = take(queue)
+        if block < 0:
+            return True
         load(positions, block, x)
         energy = evaluate(model, vectors(x), vectors(force), work, len(energies) > 0)
         if len(energies):
             rows_of(energies)[block] = energy
         if len(forces):
             store(force, block, forces)
-    return True
 
 
 @kernel
-def constrain_blocks(first: int, last: int, space: Array, constraints: Constraints, positions: Array) -> bool:
+def constrain_blocks(queue: Array, space: Array, constraints: Array, positions: Array) -> bool:
     """Move `positions` onto the constraints, in place."""
-    atoms, count, x = positions.shape[1], len(constraints.table), rows_of(space)
+    atoms, count, x = positions.shape[1], len(constraints), rows_of(space)
     work = x + 3 * atoms
-    r, multipliers, errors, inverse = vectors(work), work + 3 * count, work + 4 * count, work + 5 * count
-    for block in range(first, last):
+    r, multipliers, errors, inverse = vectors(work), work + 3 * count, work + 4 * count, vectors(work + 8 * count)
+    while True:
+        block = take(queue)
+        if block < 0:
+            return True
         load(positions, block, x)
         middle = centre(vectors(x), atoms)
         differences(constraints, vectors(x), r)
@@ -74,25 +77,25 @@ def constrain_blocks(first: int, last: int, space: Array, constraints: Constrain
         for i in range(atoms):
             vectors(x)[i] += middle
         store(x, block, positions)
-    return True
 
 
 @kernel
-def noise_blocks(first: int, last: int, space: Array, seed: int, noise: Array) -> bool:
+def noise_blocks(queue: Array, space: Array, seed: int, noise: Array) -> bool:
     """Fill `noise`, shaped (step, replica, atom, 3), with what `advance_blocks` draws from this seed."""
     streams = rows_of(space)
-    for block in range(first, last):
+    while True:
+        block = take(queue)
+        if block < 0:
+            return True
         seed_streams(streams, seed, WIDTH * block)
         for step in range(len(noise)):
             draw_normals(streams, streams + STREAM_ROWS, 3 * noise.shape[2])
             store(streams + STREAM_ROWS, block, noise[step])
-    return True
 
 
 @kernel
 def advance_blocks(
-    first: int,
-    last: int,
+    queue: Array,
     space: Array,
     model: Model,
     bath: tuple[float, float, float],
@@ -107,7 +110,7 @@ def advance_blocks(
     """
     (positions, velocities, shifts), (x_frames, v_frames, log_weights, tape) = start, result
     constraints, weights = model.constraints, model.inverse_masses
-    atoms, count = len(weights), len(constraints.table)
+    atoms, count = len(weights), len(constraints)
     size, dt, half, damping = 3 * atoms, np.float32(bath[0]), np.float32(bath[0] / 2), np.float32(bath[1])
     rate, kick = np.float32(1 / bath[0]), np.float32(bath[2])
 
@@ -116,9 +119,12 @@ def advance_blocks(
     x, v, shift, spare = vectors(x_rows), vectors(v_rows), vectors(shift_rows), vectors(spare_rows)
     streams = spare_rows + (size + 1)
     work = streams + STREAM_ROWS  # the constraints take it over once the forces are known
-    notes, r, errors, inverse = work, vectors(work + 5 * count), work + 8 * count, work + 9 * count
+    notes, r, errors, inverse = work, vectors(work + 5 * count), work + 8 * count, vectors(work + 12 * count)
 
-    for block in range(first, last):
+    while True:
+        block = take(queue)
+        if block < 0:
+            return True
         load(positions, block, x_rows)
         load(velocities, block, v_rows)
         middle = centre(x, atoms)
@@ -132,13 +138,16 @@ def advance_blocks(
 
         for frame in range(len(x_frames)):
             cost = lanes(0.0)
-            for _ in range(steps):
+            for step in range(frame * steps, (frame + 1) * steps):
+                if step % _RECENTRE == _RECENTRE - 1:
+                    middle += centre(x, atoms)
                 evaluate(model, x, spare, work, len(x_frames) < 0)
                 for i in range(atoms):
                     v[i] += spare[i] * (dt * weights[i])
                 if count:
                     differences(constraints, x, r)
-                    project(constraints, r, r, inverse, v, notes + 3 * count, errors)
+                    invert(constraints, r, r, inverse)
+                    project(constraints, r, r, inverse, v, notes + 3 * count)
                 if len(tape):
                     copy(x_rows, page, size)
                     differences(constraints, v, vectors(notes))
@@ -152,13 +161,14 @@ def advance_blocks(
                         noise += shift[i]
                     after = before * damping + noise * (kick * np.sqrt(weights[i]))
                     v[i] = after
-                    x[i] = spare[i] = x[i] + (before + after) * half
+                    x[i] += (before + after) * half
                 cost += overlap
 
                 if count:
                     restore(constraints, r, inverse, x, notes + 4 * count, errors)
-                    for i in range(atoms):
-                        v[i] += (x[i] - spare[i]) * rate
+                    for k in range(count):
+                        errors[k] = notes[4 * count + k] * rate
+                    push(constraints, errors, r, v)
                 if len(tape):
                     copy(notes, page + size, 5 * count)
                     page += size + 5 * count
@@ -176,22 +186,11 @@ def advance_blocks(
                 log_weights[WIDTH * block + lane] -= numbers(work)[lane]
         if len(tape):
             copy(x_rows, page, size)
-    return True
-
-
-@inlined
-def _add_curvature(constraints: Constraints, multipliers: Rows, r: Vectors, u: Vectors) -> None:
-    """Add M⁻¹ G(r)ᵀ multipliers to u."""
-    for k in range(len(constraints.table)):
-        constraint, push = constraints.table[k], r[k] * multipliers[k]
-        u[constraint.head] += push * constraint.head_weight
-        u[constraint.tail] -= push * constraint.tail_weight
 
 
 @kernel
 def pull_back_blocks(
-    first: int,
-    last: int,
+    queue: Array,
     space: Array,
     model: Model,
     bath: tuple[float, float, float],
@@ -204,7 +203,7 @@ def pull_back_blocks(
     The sweep works with ux = M⁻¹qx and uv = M⁻¹qv, which the constraints project just as they do velocities.
     """
     constraints, weights = model.constraints, model.inverse_masses
-    atoms, count = len(weights), len(constraints.table)
+    atoms, count = len(weights), len(constraints)
     size, dt, half, damping = 3 * atoms, np.float32(bath[0]), np.float32(bath[0] / 2), np.float32(bath[1])
     rate, stride = np.float32(1 / bath[0]), size + 5 * count
 
@@ -213,9 +212,12 @@ def pull_back_blocks(
     ux, uv, moved = vectors(ux_rows), vectors(uv_rows), vectors(ux_rows + 2 * size)
     ahead, behind = vectors(ux_rows + 3 * size), vectors(ux_rows + 4 * size)
     r, other, multipliers = vectors(work), vectors(work + 3 * count), work + 6 * count
-    errors, inverse = work + 7 * count, work + 8 * count
+    inverse = vectors(work + 7 * count)
 
-    for block in range(first, last):
+    while True:
+        block = take(queue)
+        if block < 0:
+            return True
         load(qx, block, ux_rows)
         load(qv, block, uv_rows)
         for i in range(atoms):
@@ -230,24 +232,26 @@ def pull_back_blocks(
                 differences(constraints, vectors(page + stride), other)
                 for i in range(atoms):
                     moved[i] = ux[i] + uv[i] * rate
-                project(constraints, r, other, inverse, moved, multipliers, errors)
-                _add_curvature(constraints, multipliers, other, ux)
+                invert(constraints, r, other, inverse)
+                project(constraints, r, other, inverse, moved, multipliers)
+                push(constraints, multipliers, other, ux)
             for i in range(atoms):
                 drift = ux[i] * half
                 uv[i] = (uv[i] + drift) * damping + drift
             if count:  # the projection of v, and how both corrections turn with x
                 differences(constraints, moved, other)
-                _add_curvature(constraints, notes + 4 * count, other, ux)
-                project(constraints, r, r, inverse, uv, multipliers, errors)
-                _add_curvature(constraints, multipliers, vectors(notes), ux)
+                push(constraints, notes + 4 * count, other, ux)
+                invert(constraints, r, r, inverse)
+                project(constraints, r, r, inverse, uv, multipliers)
+                push(constraints, multipliers, vectors(notes), ux)
                 differences(constraints, uv, other)
-                _add_curvature(constraints, notes + 3 * count, other, ux)
+                push(constraints, notes + 3 * count, other, ux)
 
             # The kick: ux −= dt M⁻¹ H uv, by a central difference of forces over a displacement of norm PROBE.
             square = lanes(0.0)
             for i in range(atoms):
                 square += dot(uv[i], uv[i])
-            norm = maximum(1e-30, sqrt(square))
+            norm = maximum(1e-18, sqrt(square))
             for side in range(2):
                 reach = (PROBE * (1 - 2 * side)) / norm
                 for i in range(atoms):
@@ -262,4 +266,3 @@ def pull_back_blocks(
             uv[i] *= 1 / weights[i]
         store(ux_rows, block, qx)
         store(uv_rows, block, qv)
-    return True

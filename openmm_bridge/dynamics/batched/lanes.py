@@ -3,7 +3,7 @@
 | Type | Holds | Supports |
 |---|---|---|
 | Lanes | a float32 per replica | + − * /, < >, mixed freely with scalars |
-| Vector | three Lanes | + −, and * by Lanes or a scalar |
+| Vector | three Lanes | + − *, component by component, with Lanes and scalars too |
 | Bits | a uint32 per replica | + & ^ \\| << >> |
 | Mask | a boolean per replica | `where`, `anywhere` |
 | Rows, Vectors | a pointer to Lanes or to Vectors | indexing, and + to move the pointer |
@@ -215,6 +215,7 @@ def _anywhere(builder: Any, mask: Any) -> Any:
 
 lanes = _primitive(LANES, 1, lambda builder, value: value)
 vector = _primitive(VECTOR, 1, lambda builder, value: cgutils.pack_array(builder, [value] * 3))
+join = _primitive(VECTOR, 3, lambda builder, *parts: cgutils.pack_array(builder, parts))
 vectors = _primitive(VECTORS, 1, lambda builder, rows: builder.bitcast(rows, _LAYOUTS["Vectors"]))
 dot = _primitive(LANES, 2, _dot)
 cross = _primitive(VECTOR, 2, _cross)

@@ -12,7 +12,16 @@ class UnsupportedError(Exception):
 
 
 def _record(integers: str, floats: str = "") -> np.dtype[Any]:
-    return np.dtype([(name, np.int32) for name in integers.split()] + [(name, np.float32) for name in floats.split()])
+    """The integers are unsigned, which spares each use as an index a test for a negative one."""
+    return np.dtype([(name, np.uint32) for name in integers.split()] + [(name, np.float32) for name in floats.split()])
+
+
+def table(record: np.dtype[Any], *columns: Any) -> Array:
+    """A table from a column, or a single value, for each field."""
+    rows = np.zeros(np.broadcast(*columns).shape, record)
+    for name, column in zip(record.names or (), columns, strict=True):
+        rows[name] = column
+    return rows
 
 
 # An edge is the vector from one atom to another, with the harmonic bond on it, if any.
@@ -28,13 +37,14 @@ MAP = _record("phi psi size start", "phi_sign psi_sign")
 # The energy is coulomb/r + repulsion/(12 r¹²) − dispersion/(6 r⁶).
 PAIR = _record("other", "coulomb repulsion dispersion")
 # An atom in generalized Born solvent, in the notation of solvent.py.
-SPHERE = _record("", "charge inner scaled radius alpha beta gamma surface")
+SPHERE = _record("", "charge inner scaled radius alpha beta gamma surface scaled_square scaled_cube")
 # Two such atoms, i > j. Beyond √far_square, each one's scaled sphere is clear of the other and within FAR_RATIO of the
 # distance. The rest describes the neck as i sees it, and as j does.
 SPHERE_PAIR = _record("", "far_square reach height peak other_height other_peak")
 FAR_RATIO = 0.6
-# A constraint's cluster runs from `start` to `stop`. Its row of the cluster's matrix begins at entry `row`.
-CONSTRAINT = _record("tail head start stop row", "square tail_weight head_weight")
+# Constraints come in triples. `first` to `third` are the signed inverse masses shared with each member of the triple.
+# An `idle` constraint only fills a triple: it is 1 there, and all else is 0.
+CONSTRAINT = _record("tail head", "square tail_weight head_weight first second third idle")
 
 
 class Solvent(NamedTuple):
@@ -64,14 +74,9 @@ class Nonbonded(NamedTuple):
     pairs: Array
 
 
-class Constraints(NamedTuple):
-    table: Array
-    couplings: Array  # for each entry of the clusters' matrices, the signed inverse mass that two constraints share
-
-
 class Model(NamedTuple):
     inverse_masses: Array
     bonded: Bonded
     nonbonded: Nonbonded
     solvent: Solvent
-    constraints: Constraints
+    constraints: Array

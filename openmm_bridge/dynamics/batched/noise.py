@@ -9,6 +9,7 @@ from openmm_bridge.dynamics.batched.lanes import (
     Rows,
     absolute,
     as_bits,
+    copysign,
     from_bits,
     from_signed,
     numbers,
@@ -45,14 +46,14 @@ def _next(a: Bits, b: Bits, c: Bits, d: Bits) -> tuple[Bits, Bits, Bits, Bits, B
 def draw_normals(streams: Rows, normals: Rows, count: int) -> None:
     """Fill `count` rows, and one more if that is odd."""
     a, b, c, d = as_bits(streams[0]), as_bits(streams[1]), as_bits(streams[2]), as_bits(streams[3])
-    # Two short loops overlap better in the processor than one long one.
     for row in range(count + count % 2):
         bits, a, b, c, d = _next(a, b, c, d)
         normals[row] = from_bits(bits)
     streams[0], streams[1], streams[2], streams[3] = from_bits(a), from_bits(b), from_bits(c), from_bits(d)
     for row in range(0, count, 2):
-        radial, angular = as_bits(normals[row]), as_bits(normals[row + 1])
-        radius = sqrt(-2.0 * log(absolute(from_signed(radial | 1)) * 2.0**-31))
-        cos, sin = half_circle(from_signed(angular) * 2.0**-31)
-        normals[row] = from_bits(as_bits(radius * cos) ^ (radial & 0x80000000))
-        normals[row + 1] = radius * sin
+        uniform = from_signed(as_bits(normals[row]) | 1)  # its size gives the radius, its sign the half of the circle
+        normals[row] = copysign(log(absolute(uniform) * 2.0**-31), uniform)
+    for row in range(0, count, 2):
+        radius = copysign(sqrt(2.0 * absolute(normals[row])), normals[row])
+        cos, sin = half_circle(from_signed(as_bits(normals[row + 1])) * 2.0**-31)
+        normals[row], normals[row + 1] = radius * cos, radius * sin

@@ -39,15 +39,15 @@ _whole_sphere = fitted(
 
 def solvent_rows(solvent: Solvent) -> int:
     """The rows of workspace that `add_solvent` needs."""
-    return 4 * len(solvent.spheres) + 2 * len(solvent.pairs)
+    return 7 * len(solvent.spheres) + 2 * len(solvent.pairs)
 
 
 @inlined
-def _far_integral(scaled: float, square: Lanes, inverse_square: Lanes) -> tuple[Lanes, Lanes]:
+def _far_integral(sphere: Any, square: Lanes, inverse_square: Lanes) -> tuple[Lanes, Lanes]:
     """I and −(dI/dr)/r for a sphere that is clear of the atom. Most pairs are, and this form needs no logarithm."""
-    gap = square - scaled * scaled
-    base = (scaled * scaled * scaled) / (gap * gap)
-    integral = base * _whole_sphere(scaled * scaled * inverse_square)
+    gap = square - sphere.scaled_square
+    base = sphere.scaled_cube / (gap * gap)
+    integral = base * _whole_sphere(sphere.scaled_square * inverse_square)
     return integral, (integral + base) * inverse_square
 
 
@@ -82,22 +82,25 @@ def _neck(height: float, peak: float, reach: float, r: Lanes, inverse: Lanes) ->
 
 
 @routine
-def _integrate(solvent: Solvent, x: Vectors, integrals: Rows, decays: Rows) -> None:
+def _integrate(solvent: Solvent, x: Vectors, integrals: Rows, decays: Rows, work: Rows) -> None:
     """Set each atom's I, and each pair's −(dI/dr)/r for both its atoms."""
     spheres, index = solvent.spheres, 0
+    squares, inverses = work, work + len(spheres)
     for i in range(len(spheres)):
         here, total, inner, scaled = x[i], lanes(0.0), spheres[i].inner, spheres[i].scaled
         for j in range(i):
-            pair, d = solvent.pairs[index], here - x[j]
-            square = dot(d, d)
-            inverse = rsqrt(square)
+            d = here - x[j]
+            square = squares[j] = dot(d, d)
+            inverses[j] = rsqrt(square)
+        for j in range(i):
+            pair, square, inverse = solvent.pairs[np.uint32(index)], squares[j], inverses[j]
             r = square * inverse
             if anywhere(square < pair.far_square):
                 mine, my_decay = _near_integral(inner, spheres[j].scaled, r, inverse, solvent.fills_buried)
                 theirs, their_decay = _near_integral(spheres[j].inner, scaled, r, inverse, solvent.fills_buried)
             else:
-                mine, my_decay = _far_integral(spheres[j].scaled, square, inverse * inverse)
-                theirs, their_decay = _far_integral(scaled, square, inverse * inverse)
+                mine, my_decay = _far_integral(spheres[j], square, inverse * inverse)
+                theirs, their_decay = _far_integral(spheres[i], square, inverse * inverse)
             if solvent.has_necks:
                 neck, decay = _neck(pair.height, pair.peak, pair.reach, r, inverse)
                 mine, my_decay = mine + neck, my_decay + decay
@@ -135,8 +138,9 @@ def _screened(solvent: Solvent, charges: float, f: Lanes, inverse: Lanes) -> tup
 def add_solvent(solvent: Solvent, x: Vectors, force: Vectors, work: Rows) -> Lanes:
     """Add the solvent's forces to `force`, and return its energy."""
     spheres, atoms = solvent.spheres, len(solvent.spheres)
-    born, exponent, chain, slope, decays = work, work + atoms, work + 2 * atoms, work + 3 * atoms, work + 4 * atoms
-    _integrate(solvent, x, born, decays)
+    born, exponent, chain, slope = work + 3 * atoms, work + 4 * atoms, work + 5 * atoms, work + 6 * atoms
+    squares, overlaps, inverses, decays = work, work + atoms, work + 2 * atoms, work + 7 * atoms
+    _integrate(solvent, x, born, decays, work)
 
     energy = lanes(0.0)
     for i in range(atoms):
@@ -154,10 +158,15 @@ def add_solvent(solvent: Solvent, x: Vectors, force: Vectors, work: Rows) -> Lan
         my_born, my_exponent, my_charge = born[i], exponent[i] * (-_LOG2E / 4), spheres[i].charge
         for j in range(i):
             d = here - x[j]
-            square, product = dot(d, d), my_born * born[j]
-            overlap = exp2(square * (my_exponent * exponent[j]))
+            square = squares[j] = dot(d, d)
+            overlaps[j] = square * (my_exponent * exponent[j])
+        for j in range(i):
+            overlaps[j] = exp2(overlaps[j])
+        for j in range(i):
+            inverses[j] = rsqrt(my_born * born[j] * overlaps[j] + squares[j])
+        for j in range(i):
+            d, square, product, overlap, inverse = here - x[j], squares[j], my_born * born[j], overlaps[j], inverses[j]
             effective = product * overlap + square
-            inverse = rsqrt(effective)
             term, growth = _screened(solvent, my_charge * spheres[j].charge, effective * inverse, inverse)
             subtotal += term
             stiffness = growth * (inverse * inverse)  # (dE/df)/f

@@ -7,7 +7,7 @@ import numpy as np
 import openmm
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.batched.model import FAR_RATIO, SPHERE, SPHERE_PAIR, Solvent, UnsupportedError
+from openmm_bridge.dynamics.batched.model import FAR_RATIO, SPHERE, SPHERE_PAIR, Solvent, UnsupportedError, table
 from openmm_bridge.dynamics.systems import COULOMB, plain
 
 _SPHERE_INTEGRAL = "0.5*(1/L-1/U+0.25*(r-sr2^2/r)*(1/(U^2)-1/(L^2))+0.5*log(L/U)/r)"
@@ -82,7 +82,7 @@ def _read_custom(force: openmm.CustomGBForce, columns: Array) -> Solvent:
     if has_necks:
         i, j = np.tril_indices(len(spheres), -1)
         kind = np.rint(atoms["radindex"]).astype(int)
-        heights, peaks = constants["neckScale"] * _table(force, "getm0"), _table(force, "getd0")
+        heights, peaks = constants["neckScale"] * _tabulated(force, "getm0"), _tabulated(force, "getd0")
         pairs["height"], pairs["other_height"] = heights[kind[i], kind[j]], heights[kind[j], kind[i]]
         pairs["peak"], pairs["other_peak"] = peaks[kind[i], kind[j]], peaks[kind[j], kind[i]]
         pairs["reach"] = radius[i] + radius[j] + constants["neckCut"]
@@ -90,7 +90,7 @@ def _read_custom(force: openmm.CustomGBForce, columns: Array) -> Solvent:
     return Solvent(spheres, pairs, solute, solvent, np.float32(constants["kappa"] if salted else 0), has_necks)
 
 
-def _table(force: openmm.CustomGBForce, name: str) -> Array:
+def _tabulated(force: openmm.CustomGBForce, name: str) -> Array:
     names = {force.getTabulatedFunctionName(index): index for index in range(force.getNumTabulatedFunctions())}
     function = force.getTabulatedFunction(names[name])
     if not isinstance(function, openmm.Discrete2DFunction):
@@ -101,9 +101,7 @@ def _table(force: openmm.CustomGBForce, name: str) -> Array:
 
 def _spheres(charge: Array, inner: Array, scaled: Array, radius: Array, series: tuple, tension: float) -> Array:
     surface = tension * (radius + _WATER_RADIUS) ** 2 * radius**6
-    return np.array(
-        list(zip(*np.broadcast_arrays(charge, inner, scaled, radius, *series, surface), strict=True)), SPHERE
-    )
+    return table(SPHERE, charge, inner, scaled, radius, *series, surface, scaled**2, scaled**3)
 
 
 def _pairs(spheres: Array) -> Array:

@@ -2,35 +2,50 @@
 
 import math
 from collections import defaultdict
-from itertools import combinations
-from typing import Any
 
 import numpy as np
 import openmm
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched import model
-from openmm_bridge.dynamics.batched.model import Bonded, Constraints, Model, Nonbonded, Solvent, UnsupportedError
+from openmm_bridge.dynamics.batched.model import Bonded, Model, Nonbonded, Solvent, UnsupportedError
 from openmm_bridge.dynamics.batched.solvent_tables import read_solvent
 from openmm_bridge.dynamics.systems import COULOMB, constraints_of, masses_of, plain
 
-LARGEST_CLUSTER = 4  # of coupled constraints: enough for HBonds and rigid water
+
+_MOST_ATOMS = 2000  # the tables, and a workspace for implicit solvent, grow as the square of this
+_COVERED = (
+    openmm.HarmonicBondForce
+    | openmm.HarmonicAngleForce
+    | openmm.PeriodicTorsionForce
+    | openmm.CMAPTorsionForce
+    | openmm.NonbondedForce
+    | openmm.GBSAOBCForce
+    | openmm.CustomGBForce
+)
+
+
+def _check_coverage(system: openmm.System, masses: Array) -> None:
+    for force in system.getForces():
+        name = type(force).__name__
+        if not isinstance(force, _COVERED):
+            raise UnsupportedError(f"the batched engine does not cover {name}")
+        if force.usesPeriodicBoundaryConditions():
+            raise UnsupportedError(f"{name} is periodic")
+        if hasattr(force, "getNonbondedMethod") and force.getNonbondedMethod() != force.NoCutoff:
+            raise UnsupportedError(f"{name} has a cutoff")
+    if not (masses > 0).all():
+        raise UnsupportedError("the System has virtual sites or massless particles")
+    if len(masses) > _MOST_ATOMS:
+        raise UnsupportedError(f"the System has more than {_MOST_ATOMS} atoms")
 
 
 def read_model(system: openmm.System) -> Model:
     """Return the tables of every term in `system`, or raise UnsupportedError."""
     masses = masses_of(system)
-    if not (masses > 0).all():
-        raise UnsupportedError("the System has virtual sites or massless particles")
-    bonded = _BondedTables()
-    pairs: list[tuple[int, int, float, float, float]] = []
-    solvent = Solvent()
+    _check_coverage(system, masses)
+    bonded, pairs, solvent = _BondedTables(), np.zeros((3, len(masses), len(masses))), Solvent()
     for force in system.getForces():
-        name = type(force).__name__
-        if force.usesPeriodicBoundaryConditions():
-            raise UnsupportedError(f"{name} is periodic")
-        if hasattr(force, "getNonbondedMethod") and force.getNonbondedMethod() != force.NoCutoff:
-            raise UnsupportedError(f"{name} has a cutoff")
         if isinstance(force, openmm.HarmonicBondForce):
             for index in range(force.getNumBonds()):
                 bonded.add_bond(*plain(force.getBondParameters(index)))
@@ -44,15 +59,13 @@ def read_model(system: openmm.System) -> Model:
             bonded.add_maps(force)
         elif isinstance(force, openmm.NonbondedForce):
             pairs += _pairs(force)
-        elif isinstance(force, openmm.GBSAOBCForce | openmm.CustomGBForce):
-            if len(solvent.spheres):
-                raise UnsupportedError("the System has two implicit solvent forces")
-            solvent = read_solvent(force)
+        elif len(solvent.spheres):
+            raise UnsupportedError("the System has two implicit solvent forces")
         else:
-            raise UnsupportedError(f"the batched engine does not cover {name}")
-    pairs.sort()
-    starts = np.searchsorted([pair[0] for pair in pairs], np.arange(len(masses) + 1)).astype(np.int32)
-    nonbonded = Nonbonded(starts, np.array([pair[1:] for pair in pairs], model.PAIR))
+            solvent = read_solvent(force)
+    i, j = np.nonzero(np.triu(pairs.any(axis=0), 1))
+    starts = np.searchsorted(i, np.arange(len(masses) + 1)).astype(np.uint32)
+    nonbonded = Nonbonded(starts, model.table(model.PAIR, j, *pairs[:, i, j]))
     return Model((1 / masses).astype(np.float32), bonded.finish(), nonbonded, solvent, _constraints(system, 1 / masses))
 
 
@@ -156,39 +169,38 @@ def _spline_patches(energies: Array) -> Array:
     return np.einsum("pia,ab,qjb->ijpq", cubic, energies, cubic, optimize=True).reshape(-1, 16).astype(np.float32)
 
 
-def _pairs(force: openmm.NonbondedForce) -> list[tuple[int, int, float, float, float]]:
+def _pairs(force: openmm.NonbondedForce) -> Array:
+    """The coulomb, repulsion and dispersion coefficients of all pairs, shaped (3, atom, atom)."""
     if force.getNumParticleParameterOffsets() or force.getNumExceptionParameterOffsets():
         raise UnsupportedError("NonbondedForce has parameter offsets")
-    atoms = [plain(force.getParticleParameters(index)) for index in range(force.getNumParticles())]
-    terms: dict[tuple[int, int], Any] = {
-        (i, j): (a[0] * b[0], (a[1] + b[1]) / 2, math.sqrt(a[2] * b[2]))
-        for (i, a), (j, b) in combinations(enumerate(atoms), 2)
-    }
+    q, sigma, epsilon = np.array([plain(force.getParticleParameters(i)) for i in range(force.getNumParticles())]).T
+    mixed = np.array([np.outer(q, q), np.add.outer(sigma, sigma) / 2, np.sqrt(np.outer(epsilon, epsilon))])
     for index in range(force.getNumExceptions()):
         i, j, *parameters = plain(force.getExceptionParameters(index))
-        terms[min(i, j), max(i, j)] = parameters
-    return [
-        (i, j, COULOMB * charges, 48 * epsilon * sigma**12, 24 * epsilon * sigma**6)
-        for (i, j), (charges, sigma, epsilon) in terms.items()
-        if charges or epsilon
-    ]
+        mixed[:, i, j] = mixed[:, j, i] = parameters
+    charges, sigma, epsilon = mixed
+    return np.array([COULOMB * charges, 48 * epsilon * sigma**12, 24 * epsilon * sigma**6])
 
 
-def _constraints(system: openmm.System, inverse_masses: Array) -> Constraints:
-    clusters: list[list[tuple[int, int, float]]] = []
+def _constraints(system: openmm.System, inverse_masses: Array) -> Array:
+    cluster_of: dict[int, tuple[tuple[int, int, float], ...]] = {}
     for constraint in constraints_of(system):
-        touching = [cluster for cluster in clusters if any({*constraint[:2]} & {*other[:2]} for other in cluster)]
-        clusters = [cluster for cluster in clusters if cluster not in touching]
-        clusters.append([*(other for cluster in touching for other in cluster), constraint])
-        if len(clusters[-1]) > LARGEST_CLUSTER:
-            raise UnsupportedError(f"more than {LARGEST_CLUSTER} constraints are coupled to each other")
-    table: list[tuple[float, ...]] = []
-    couplings: list[float] = []
-    for cluster in sorted(clusters, key=len):
-        span = len(table), len(table) + len(cluster)
-        for tail, head, length in cluster:
-            weights = inverse_masses[tail], inverse_masses[head]
-            table.append((tail, head, *span, len(couplings), length**2, *weights))
-            for i, j, _ in cluster:
-                couplings.append(weights[0] * ((tail == i) - (tail == j)) + weights[1] * ((head == j) - (head == i)))
-    return Constraints(np.array(table, model.CONSTRAINT), np.array(couplings, np.float32))
+        touching = {*cluster_of.get(constraint[0], ()), *cluster_of.get(constraint[1], ())}
+        if len(touching) > 2:
+            raise UnsupportedError("more than three constraints are coupled to each other")
+        merged = tuple(sorted({constraint, *touching}))
+        cluster_of |= {atom: merged for member in merged for atom in member[:2]}
+    triples: list[list[tuple[int, int, float]]] = []
+    for cluster in sorted({*cluster_of.values()}, key=lambda cluster: (-len(cluster), cluster)):
+        if roomy := [triple for triple in triples if len(triple) + len(cluster) <= 3]:
+            roomy[0] += cluster
+        else:
+            triples.append([*cluster])
+    table = np.zeros((len(triples), 3), model.CONSTRAINT)
+    table["idle"] = 1
+    for rows, triple in zip(table, triples, strict=True):
+        for k, (tail, head, length) in enumerate(triple):
+            a, b = inverse_masses[tail], inverse_masses[head]
+            shared = [a * ((tail == i) - (tail == j)) + b * ((head == j) - (head == i)) for i, j, _ in triple]
+            rows[k] = (tail, head, length**2, a, b, *[*shared, 0, 0][:3], 0)
+    return table.ravel()
