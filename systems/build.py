@@ -3,7 +3,6 @@
 `peptide` builds a capped peptide of any sequence, and `embed` any molecule that a force field has templates for.
 """
 
-import itertools
 import math
 import sys
 import tomllib
@@ -18,13 +17,13 @@ from scipy.spatial.transform import Rotation
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.inputs.structure import standard_name
+from openmm_bridge.inputs.torsions import Quartet, peptide_torsions
 from openmm_bridge.variables.bonds import bond_graph
 
 HERE = Path(__file__).resolve().parent
-Quartet = tuple[int, int, int, int]
 
 # Three neighbours of a centre, in the order that gives a positive triple product in L-amino acids as IUPAC names them.
-RIGHT_HANDED = {
+RIGHT_HANDED: dict[str, list[tuple[str, ...]]] = {
     "CA": [("N", "C", "CB")],
     "CB": [("CA", "CG1", "CG2", "ILE"), ("CA", "OG1", "CG2"), ("CA", "CG2", "CG1", "VAL")],
     "CG": [("CB", "CD2", "CD1", "LEU")],
@@ -134,21 +133,8 @@ def peptide(
     """
     field = app.ForceField(*forcefield)
     topology = chain(["ACE", *sequence, "NME"], field)
-    residues = [{atom.name: atom.index for atom in residue.atoms()} for residue in topology.residues()]
-    residues[0]["CA"], residues[-1]["CA"] = residues[0]["CH3"], residues[-1]["C"]
-    quartets: dict[str, Quartet] = {}
-    wanted = {}
-    for number, (before, this) in enumerate(itertools.pairwise(residues), 2):
-        quartets[f"omega{number}"] = before["CA"], before["C"], this["N"], this["CA"]
-        if number < len(residues):
-            quartets[f"phi{number}"] = before["C"], this["N"], this["CA"], this["C"]
-            quartets[f"psi{number}"] = this["N"], this["CA"], this["C"], residues[number]["N"]
-        side = [this["N"], this["CA"]]
-        for letter in "BGDEZ":
-            side += [this[name] for name in sorted(this) if name[0] != "H" and name[1:] in (letter, f"{letter}1")][:1]
-        for n in range(len(side) - 3):
-            quartets[f"chi{n + 1}_{number}"] = side[n], side[n + 1], side[n + 2], side[n + 3]
-        wanted |= {f"{kind}{number}": v for kind, v in DEFAULT_TORSIONS.items() if f"{kind}{number}" in quartets}
+    quartets = {name: quartet for quartet, name in peptide_torsions(topology).items()}
+    wanted = {name: DEFAULT_TORSIONS[kind] for name in quartets for kind in DEFAULT_TORSIONS if name.startswith(kind)}
     wanted |= torsions or {}
     if unknown := sorted(set(wanted) - set(quartets)):
         raise ValueError(f"There is no torsion {unknown[0]}; there are {', '.join(quartets)}.")

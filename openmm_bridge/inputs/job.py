@@ -9,6 +9,7 @@ from typing import Any
 from openmm import unit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.systems import constraints_of
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs import quantities
 from openmm_bridge.inputs.locate import find_job, read_table
@@ -80,8 +81,7 @@ def _state(name: str, table: StateTable, variables: Sequence[Variable], position
 
 def default_timestep(model: Model) -> str:
     """2 fs if constraints hold every bond to hydrogen, else 1 fs."""
-    system = model.system
-    held = {frozenset(system.getConstraintParameters(i)[:2]) for i in range(system.getNumConstraints())}
+    held = {frozenset(constraint[:2]) for constraint in constraints_of(model.system)}
     to_hydrogen = [
         frozenset(atom.index for atom in bond)
         for bond in model.topology.bonds()

@@ -2,9 +2,11 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Sequence
 
 import networkx as nx
 import numpy as np
+from openmm import app
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
@@ -68,21 +70,21 @@ def _handedness(positions: Array, centre: int, neighbours: list[int], box: Array
     return bool(np.linalg.det(corners[:3] - corners[3]) > 0)
 
 
-def _exchange(structure: Structure, centre: int) -> dict[int, int]:
-    """A renaming that swaps two like branches of a centre and changes no chemistry; empty at a stereocentre."""
-    graph, atoms = structure.graph, structure.atoms
+def exchange(graph: nx.Graph, elements: Sequence[app.Element | None], centre: int, a: int, b: int) -> dict[int, int]:
+    """A renaming that swaps the branches `a` and `b` of a centre and changes no chemistry; empty if they are unlike."""
+    if (elements[a], graph.degree[a]) != (elements[b], graph.degree[b]):
+        return {}
+    if graph.degree[a] == 1:
+        return {a: b, b: a}
     rest = nx.restricted_view(graph, [centre], [])
-    for a, b in sorted(itertools.combinations(sorted(graph[centre]), 2), key=lambda pair: graph.degree[pair[0]]):
-        if (atoms[a].element, graph.degree[a]) != (atoms[b].element, graph.degree[b]):
-            continue
-        branches = nx.node_connected_component(rest, a) | nx.node_connected_component(rest, b)
-        before, after = (nx.Graph(graph.subgraph(sorted(branches))) for _ in range(2))
-        for copy, marks in ((before, {}), (after, {a: b, b: a})):
-            labels = {i: marks.get(i, i) if i in graph[centre] else str(atoms[i].element) for i in branches}
-            nx.set_node_attributes(copy, labels, "label")
-        if renaming := nx.vf2pp_isomorphism(before, after, "label"):
-            return dict(renaming)
-    return {}
+    depths = [nx.single_source_shortest_path_length(rest, root) for root in (a, b)]
+    before, after = (nx.Graph(graph.subgraph(sorted(depths[0] | depths[1]))) for _ in range(2))
+    # Depths in the labels send a to b, and spare the search from trying every order of every methyl's hydrogens.
+    for copy, (first, second) in ((before, depths), (after, depths[::-1])):
+        for i in copy:
+            fixed = i if i in graph[centre] and i not in (a, b) else None
+            copy.nodes[i]["label"] = elements[i], first.get(i), second.get(i), fixed
+    return dict(nx.vf2pp_isomorphism(before, after, "label") or {})
 
 
 def match_handedness(reference: Structure, other: Structure, box: Array | None) -> Array:
@@ -92,7 +94,8 @@ def match_handedness(reference: Structure, other: Structure, box: Array | None) 
     valine, the files only name them differently. Anywhere else they hold different stereoisomers.
     """
     graph, atoms, positions = reference.graph, reference.atoms, other.positions.copy()
-    pyramidal = [i for i, atom in enumerate(atoms) if atom.element and atom.element.symbol in ("P", "S")]
+    elements = [atom.element for atom in atoms]
+    pyramidal = [i for i, element in enumerate(elements) if element in (app.element.phosphorus, app.element.sulfur)]
     centres = {i: sorted(graph[i]) for i in range(len(atoms)) if graph.degree[i] == 4}
     centres |= {i: sorted(graph[i]) for i in pyramidal if graph.degree[i] == 3}
     hands = {i: _handedness(reference.positions, i, around, box) for i, around in centres.items()}
@@ -100,8 +103,12 @@ def match_handedness(reference: Structure, other: Structure, box: Array | None) 
     def inverted(centre: int) -> bool:
         return _handedness(positions, centre, centres[centre], box) != hands[centre]
 
+    def like_branches(centre: int) -> dict[int, int]:
+        pairs = itertools.combinations(sorted(centres[centre], key=graph.degree), 2)
+        return next(filter(None, (exchange(graph, elements, centre, *pair) for pair in pairs)), {})
+
     for _ in range(_SWAP_PASSES):
-        renamings = {centre: _exchange(reference, centre) for centre in filter(inverted, centres)}
+        renamings = {centre: like_branches(centre) for centre in filter(inverted, centres)}
         for centre, renaming in sorted(renamings.items(), key=lambda item: -len(item[1])):
             if inverted(centre):
                 positions[list(renaming)] = positions[list(renaming.values())]

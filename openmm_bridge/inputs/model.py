@@ -10,6 +10,7 @@ import openmm
 from openmm import app, unit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.systems import box_of, constraints_of, plain, prepared
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs.connectivity import separations
 from openmm_bridge.inputs.matching import ADD_HYDROGENS, match_atoms, match_handedness
@@ -112,9 +113,8 @@ def _in_fixed_order(
     system: openmm.System, reference: Structure, structures: Sequence[Structure], table: SystemTable
 ) -> Model:
     """The model of a System whose particles are the atoms of `reference`, in that order."""
-    periodic = system.usesPeriodicBoundaryConditions()
-    positions, order = _aligned(reference, structures, periodic)
-    box = np.array([nanometers(side) for side in system.getDefaultPeriodicBoxVectors()]) if periodic else None
+    box = box_of(system)
+    positions, order = _aligned(reference, structures, box is not None)
     topology = replace(structures[0].reordered(order), box=box).topology()
     return Model(system, topology, positions, structures[0], {old: new for new, old in enumerate(order)}, table)
 
@@ -138,32 +138,25 @@ def _from_prmtop(table: SystemTable, path: Path, paths: Sequence[Path], temperat
 
 def _held_lengths(system: openmm.System) -> dict[tuple[int, int], float]:
     """The distances that constraints and stiff bonds hold, in nm."""
-    terms = [system.getConstraintParameters(index) for index in range(system.getNumConstraints())]
+    terms = constraints_of(system)
     for force in system.getForces():
         if isinstance(force, openmm.HarmonicBondForce):
-            bonds = (force.getBondParameters(index) for index in range(force.getNumBonds()))
-            terms += [bond[:3] for bond in bonds if bond[3].value_in_unit_system(unit.md_unit_system) > _STIFF_BOND]
-    return {(i, j): length.value_in_unit(unit.nanometer) for i, j, length in terms}
+            bonds = (plain(force.getBondParameters(index)) for index in range(force.getNumBonds()))
+            terms += [(i, j, length) for i, j, length, stiffness in bonds if stiffness > _STIFF_BOND]
+    return {(i, j): length for i, j, length in terms}
 
 
 def _from_xml(table: SystemTable, path: Path, paths: Sequence[Path]) -> Model:
-    system, structures, notes = read_system(path), [read_structure(each) for each in paths], []
-    for index in reversed(range(system.getNumForces())):
-        if isinstance(system.getForce(index), openmm.CMMotionRemover):
-            system.removeForce(index)
-            notes.append("The System's CMMotionRemover is left out: it only removes overall drift.")
+    system, structures = read_system(path), [read_structure(each) for each in paths]
+    box = box_of(system)
     for each in structures:
         if len(each.atoms) != system.getNumParticles():
             raise InputError(f"{each.path} has {len(each.atoms)} atoms, but {path} has {system.getNumParticles()}.")
-    box = None
-    if system.usesPeriodicBoundaryConditions():
-        box = np.array([nanometers(side) for side in system.getDefaultPeriodicBoxVectors()])
-        for each in structures:
-            if each.box is not None and not np.allclose(each.box, box, atol=1e-3):
-                raise InputError(
-                    f"{each.path} and {path} have different periodic boxes: "
-                    "call setDefaultPeriodicBoxVectors with the structures' box before saving the System."
-                )
+        if box is not None and each.box is not None and not np.allclose(each.box, box, atol=1e-3):
+            raise InputError(
+                f"{each.path} and {path} have different periodic boxes: "
+                "call setDefaultPeriodicBoxVectors with the structures' box before saving the System."
+            )
 
     # A System has no atom names. They come from a structure whose listing agrees with the System's bond lengths.
     held = _held_lengths(system)
@@ -186,7 +179,7 @@ def _from_xml(table: SystemTable, path: Path, paths: Sequence[Path]) -> Model:
         if molecules[i] != molecules[j]:
             molecules.union(i, j)
             model.topology.addBond(atoms[i], atoms[j])
-    return replace(model, notes=notes)
+    return model
 
 
 def build_model(table: SystemTable, folder: Path, paths: Sequence[Path], temperature: float) -> Model:
@@ -200,8 +193,7 @@ def build_model(table: SystemTable, folder: Path, paths: Sequence[Path], tempera
     forces = model.system.getForces()
     if table.xml is None and sum(isinstance(f, openmm.GBSAOBCForce | openmm.CustomGBForce) for f in forces) > 1:
         raise InputError("[system] names two implicit solvents, whose energies would add up: keep one.")
-    if any(isinstance(force, openmm.DrudeForce) for force in forces):
-        raise InputError("Drude force fields need an integrator of their own: use one with fixed charges.")
-    if model.start.box is not None and not model.system.usesPeriodicBoundaryConditions():
-        model.notes.append(f"The box (CRYST1) of {model.start.path.name} is ignored: the system is not periodic.")
-    return model
+    system, notes = prepared(model.system)
+    if model.start.box is not None and not system.usesPeriodicBoundaryConditions():
+        notes.append(f"The box (CRYST1) of {model.start.path.name} is ignored: the system is not periodic.")
+    return replace(model, system=system, notes=notes)

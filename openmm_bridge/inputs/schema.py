@@ -138,7 +138,8 @@ def validate(table: dict[str, Any], source: str) -> JobTable:
     except ValidationError as error:
         fault = error.errors()[0]
         # Beyond the keys that the user wrote, pydantic's location goes on to name members of a union.
-        keys, level = [], table
+        keys: list[str] = []
+        level: Any = table
         for key in map(str, fault["loc"]):
             if isinstance(level, dict):
                 keys.append(key)
