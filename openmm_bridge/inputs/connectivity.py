@@ -41,5 +41,8 @@ def find_bonds(
     covalent = np.flatnonzero([symbol in _RADII for symbol in symbols])
     if len(covalent):
         reach = 2 * _FOUND_STRETCH * radii[covalent].max()
-        add(covalent[KDTree(positions[covalent]).query_pairs(reach, output_type="ndarray")], _FOUND_STRETCH, None)
+        pairs = covalent[KDTree(positions[covalent]).query_pairs(reach, output_type="ndarray")]
+        water = np.array([atom.residue.is_water for atom in atoms])[pairs]
+        same = [atoms[i].residue == atoms[j].residue for i, j in pairs.tolist()]
+        add(pairs[~water.any(1) | np.array(same, bool)], _FOUND_STRETCH, None)  # water only ever clashes with others
     return graph

@@ -97,7 +97,7 @@ def _from_forcefield(table: SystemTable, folder: Path, paths: Sequence[Path], te
     structures = [each.reordered(order) for each, order in zip(structures, real, strict=True)]
     positions, _ = _aligned(structures[0], structures, periodic)
     topology = replace(structures[0], box=start.box if periodic else None).topology()
-    forcefield = load_forcefield(files)
+    forcefield = load_forcefield(*files)
     try:
         topology, positions = _with_extra_particles(forcefield, topology, positions)
         system = forcefield.createSystem(topology, **arguments)

@@ -1,6 +1,7 @@
 """PDB, PDBx/mmCIF and Amber files as structures."""
 
 import io
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -81,13 +82,15 @@ def _bonds(topology: app.Topology) -> list[tuple[int, int]]:
 def _read_models(path: Path) -> Any:
     text = read_text(path)
     is_pdb = path.suffix.lower() in PDB_SUFFIXES
-    if is_pdb and not any(line.startswith(("ATOM", "HETATM")) for line in text.splitlines()):
+    # Some programs part their frames with a bare END, which OpenMM reads through.
+    frames = sum(bool(re.search(r"(?m)^(ATOM|HETATM)", part)) for part in re.split(r"(?m)^END", text)) if is_pdb else 1
+    if not frames:
         raise InputError(f"{path} holds no ATOM or HETATM lines.")
     with reading(path, "PDB" if is_pdb else "PDBx/mmCIF"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         file = (app.PDBFile if is_pdb else app.PDBxFile)(io.StringIO(text))
-    if file.getNumFrames() > 1:
-        raise InputError(f"{path} holds {file.getNumFrames()} models: save the one you mean in a file of its own.")
+    if (frames := max(frames, file.getNumFrames())) > 1:
+        raise InputError(f"{path} holds {frames} models: save the one you mean in a file of its own.")
     for message in (str(warning.message) for warning in caught):
         if "duplicate atom" in message:  # OpenMM would drop the atom and carry on
             line = " ".join(message.partition("(")[2].split()[:6])

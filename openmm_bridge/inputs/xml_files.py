@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -90,7 +91,8 @@ def find_forcefield_files(names: Sequence[str], folder: Path) -> list[ForceField
     return list(files.values())
 
 
-def load_forcefield(files: Sequence[ForceFieldFile]) -> app.ForceField:
+@lru_cache(maxsize=4)
+def load_forcefield(*files: ForceFieldFile) -> app.ForceField:
     try:
         return app.ForceField(*(str(file.path) if file.xml is None else io.BytesIO(file.xml) for file in files))
     except Exception as error:  # OpenMM raises every type here
