@@ -37,8 +37,8 @@ def _platforms() -> list[str]:
 def _candidates(system: openmm.System) -> list[str]:
     """The platforms to try, best first. A rule decides, not a timing, so that a seed gives the same paths each time."""
     names = {type(force).__name__ for force in system.getForces()}
-    # The sizes up to which Reference, with no overhead but plain code, beats the CPU platform and a GPU.
-    small = 0 if "CustomGBForce" in names else 15 if "CustomNonbondedForce" in names else 60
+    # Up to this size Reference, which has little overhead, is fastest. It is slow at expressions over pairs.
+    small = 10 if names & {"CustomGBForce", "CustomNonbondedForce"} else 60
     atoms = system.getNumParticles()
     if systems.independent_particles(system) or (atoms <= small and not system.usesPeriodicBoundaryConditions()):
         return ["Reference"]
@@ -64,7 +64,7 @@ class OpenMMEngine(Engine):
         self.platform = self._recipe.platform
         self.reason = f"{why or 'it runs any System'} (platform {self.platform})"
         # A GPU is shared anyway, and a worker could not load a force that lives in the user's own code.
-        self._shareable = self.platform in ("Reference", "CPU") and systems.self_contained(system)
+        self._shareable = self.platform in ("Reference", "CPU") and systems.self_contained(system, self._recipe.system)
         self._unshared_seconds = 0.0
 
     def _working_recipe(self, system: openmm.System, platform: str | None) -> Recipe:
@@ -83,13 +83,16 @@ class OpenMMEngine(Engine):
     @cached_property
     def step_seconds(self) -> float:
         x = np.repeat(self._positions, self._group, axis=0)
-        still = x, np.zeros(x.shape), np.zeros(x.shape), np.zeros(len(x), int), Bath(0.0, 1.0, 1e-6), 2, 1
-        times = []
-        for _ in range(3):  # the first also makes the Context
+        zeros, seeds, frozen = np.zeros(x.shape), np.zeros(len(x), int), Bath(0.0, 1.0, 1e-6)
+
+        def seconds(steps: int) -> float:
             start = time.perf_counter()
-            run(self._recipe, "advance", *still)
-            times.append(time.perf_counter() - start)
-        return min(times) / (2 * len(x))
+            run(self._recipe, "advance", x, zeros, zeros, seeds, frozen, steps, 1)
+            return (time.perf_counter() - start) / steps
+
+        seconds(1)  # makes the Context
+        steps = min(50, 1 + int(_WORTH_SENDING / seconds(1)))
+        return min(seconds(steps), seconds(steps)) / len(x)
 
     def energies(self, x: Array) -> Array:
         return self._call("energies", 1, [self._checked(x)])[0]

@@ -88,7 +88,7 @@ class Runner:
 
     def _states(self, x: Array, **wanted: bool) -> Iterator[tuple[int, openmm.State]]:
         """The State of each replica that has one."""
-        for index in np.flatnonzero(np.isfinite(x).all(axis=(1, 2))):
+        for index in np.flatnonzero(np.isfinite(x).all(axis=(1, 2))).tolist():
             try:
                 self._place(self._still, x[index])
                 yield index, self._still.getState(**wanted)
@@ -188,6 +188,9 @@ class PackedRunner(Runner):
         return self._packs[copies, gauged]
 
     def _packed_forces(self, x: Array, gauged: bool) -> Array:
+        if not np.isfinite(x).all():  # some platforms would refuse the whole Context
+            sound = np.isfinite(x).all(axis=(1, 2), keepdims=True)
+            return np.where(sound, self._packed_forces(np.where(sound, x, 0), gauged), np.nan)
         forces, most = np.empty((len(x), self.atoms + gauged, 3)), max(1, self._MOST // self.atoms)
         for first in range(0, len(x), most):
             count = min(most, len(x) - first)

@@ -89,7 +89,7 @@ def independent_particles(system: openmm.System) -> bool:
     )
 
 
-def self_contained(system: openmm.System) -> bool:
-    """Whether a process that imports only OpenMM can load the System."""
-    kinds = [type(force).__name__ for force in system.getForces()]
-    return not {"Force", "PythonForce"} & {*kinds}  # a plug-in's force comes back as a bare Force
+def self_contained(system: openmm.System, xml: str) -> bool:
+    """Whether a process that imports only OpenMM can load the System from its XML."""
+    plugged_in = any(type(force) is openmm.Force for force in system.getForces())  # OpenMM knows no class for these
+    return not plugged_in and "PythonForce" not in xml

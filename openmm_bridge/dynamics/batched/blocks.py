@@ -3,14 +3,13 @@
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.batched.compiling import routine
+from openmm_bridge.dynamics.batched.compiling import generated, routine
 from openmm_bridge.dynamics.batched.lanes import WIDTH, Rows, Vector, Vectors, numbers, rows_of, transpose, vector
 
 
-@intrinsic
+@generated
 def take(typing: Any, queue: Any) -> Any:
     """Count queue[0] down atomically, and return the result: a block that no other thread has, or a negative number."""
 

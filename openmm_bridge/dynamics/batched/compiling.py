@@ -6,20 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.extending import intrinsic
 
 # Kernels allocate nothing, so they need no reference counts, which would cost more than many of the terms do.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True}
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only other kernels call."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return njit(**_INNER_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a small function into its callers, so that its lanes stay in registers."""
-    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return njit(forceinline=True, **_INNER_OPTIONS)(function)
+
+
+def generated(function: Callable[..., Any]) -> Any:
+    """Make a function for kernels to call from one that maps Numba's types to a signature and a writer of IR."""
+    return intrinsic(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -19,7 +19,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
+
+from openmm_bridge.dynamics.batched.compiling import generated
 
 WIDTH = 16
 
@@ -168,12 +170,12 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def _primitive(result: Any, count: int, emit: Callable[..., Any]) -> Any:
     """A function of `count` lane values or numbers for kernels to call, given as emit(builder, *values)."""
     lower = _lowering(emit, types.float32)
-    typers = {
+    typers: dict[int, Callable[..., Any]] = {
         1: lambda typing, a: (result(a), lower),
         2: lambda typing, a, b: (result(a, b), lower),
         3: lambda typing, a, b, c: (result(a, b, c), lower),
     }
-    return intrinsic(typers[count])
+    return generated(typers[count])
 
 
 def _builtin(name: str, count: int) -> Any:
@@ -245,7 +247,7 @@ def polynomial(coefficients: Any) -> Any:
     return _primitive(LANES, 1, emit)
 
 
-@intrinsic
+@generated
 def rows_of(typing: Any, array: Any) -> Any:
     """The memory of a contiguous float32 array, as Rows."""
 
@@ -255,7 +257,7 @@ def rows_of(typing: Any, array: Any) -> Any:
     return ROWS(array), lower
 
 
-@intrinsic
+@generated
 def numbers(typing: Any, rows: Any) -> Any:
     """The memory of Rows as single float32 numbers, for the rare work that goes lane by lane."""
 
@@ -265,7 +267,7 @@ def numbers(typing: Any, rows: Any) -> Any:
     return types.CPointer(types.float32)(rows), lower
 
 
-@intrinsic
+@generated
 def transpose(typing: Any, source: Any, reading: Any, target: Any, writing: Any) -> Any:
     """Transpose a tile of up to 16 × 16 numbers from one Rows to another.
 

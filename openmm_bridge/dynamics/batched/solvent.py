@@ -39,7 +39,7 @@ _whole_sphere = fitted(
 
 def solvent_rows(solvent: Solvent) -> int:
     """The rows of workspace that `add_solvent` needs."""
-    return 7 * len(solvent.spheres) + 2 * len(solvent.pairs)
+    return 8 * len(solvent.spheres) + 2 * len(solvent.pairs)
 
 
 @inlined
@@ -139,20 +139,21 @@ def add_solvent(solvent: Solvent, x: Vectors, force: Vectors, work: Rows) -> Lan
     """Add the solvent's forces to `force`, and return its energy."""
     spheres, atoms = solvent.spheres, len(solvent.spheres)
     born, exponent, chain, slope = work + 3 * atoms, work + 4 * atoms, work + 5 * atoms, work + 6 * atoms
-    squares, overlaps, inverses, decays = work, work + atoms, work + 2 * atoms, work + 7 * atoms
+    squares, overlaps, inverses = work, work + atoms, work + 2 * atoms
+    own_energy, decays = work + 7 * atoms, work + 8 * atoms
     _integrate(solvent, x, born, decays, work)
 
-    energy = lanes(0.0)
     for i in range(atoms):
         sphere = spheres[i]
         inverse, rate = _inverse_born_radius(sphere, born[i])
         radius, cube = 1.0 / inverse, inverse * inverse * inverse
         own, growth = _screened(solvent, sphere.charge * sphere.charge, radius, inverse)
         surface = sphere.surface * cube * cube
-        energy += 0.5 * own + surface
+        own_energy[i] = 0.5 * own + surface
         born[i], exponent[i], chain[i] = radius, inverse, 0.5 * rate * radius
         slope[i] = growth - 12.0 * surface  # 2B ∂E/∂B
 
+    energy = lanes(0.0)
     for i in range(atoms):
         here, total, my_slope, subtotal = x[i], vector(0.0), lanes(0.0), lanes(0.0)
         my_born, my_exponent, my_charge = born[i], exponent[i] * (-_LOG2E / 4), spheres[i].charge
@@ -178,7 +179,7 @@ def add_solvent(solvent: Solvent, x: Vectors, force: Vectors, work: Rows) -> Lan
             slope[j] += swelling
         force[i] += total
         slope[i] += my_slope
-        energy += subtotal
+        energy += subtotal + own_energy[i]  # these largely cancel, so the sum stays small and keeps its digits
 
     for i in range(atoms):
         here, total = x[i], vector(0.0)

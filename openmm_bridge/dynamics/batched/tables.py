@@ -12,7 +12,6 @@ from openmm_bridge.dynamics.batched.model import Bonded, Model, Nonbonded, Solve
 from openmm_bridge.dynamics.batched.solvent_tables import read_solvent
 from openmm_bridge.dynamics.systems import COULOMB, constraints_of, masses_of, plain
 
-
 _MOST_ATOMS = 2000  # the tables, and a workspace for implicit solvent, grow as the square of this
 _COVERED = (
     openmm.HarmonicBondForce
