@@ -17,7 +17,7 @@ Network = TypeVar("Network", bound=torch.nn.Module)
 Network_contra = TypeVar("Network_contra", bound=torch.nn.Module, contravariant=True)
 CHECKPOINT = "training"
 CHECKPOINT_SECONDS = 2.0
-WANTED_HITS = 0.9  # below this, hits matter more than cost
+WANTED_HITS = 0.98  # below this, hits matter more than cost
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Problem(Protocol[Network_contra]):
     def review(self, network: Network_contra, rng: np.random.Generator) -> Outcome:
         """Run fresh paths as they will be sampled."""
 
-    def recover(self, network: Network_contra) -> None:
-        """Make the target more attractive, after a review with too few hits."""
+    def adapt(self, network: Network_contra, hit_fraction: float, progress: float) -> None:
+        """Respond to a review, such as by making the target more attractive after too few hits."""
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,7 @@ class _Trainer(Generic[Network]):
         kept = not self.reviews or not _clearly_worse(new, self.result().kept)
         if kept:
             self.best.load_state_dict(self.averaged.state_dict())
-        if new["hit_fraction"] < WANTED_HITS:
-            self.problem.recover(self.current)
+        self.problem.adapt(self.current, new["hit_fraction"], index / self.schedule.rounds)
         self.reviews.append({"round": index, **new, "kept": kept})
 
     def result(self) -> Training[Network]:

@@ -58,14 +58,16 @@ class BridgeProblem:
         process = ControlledProcess(Control(self.bridge, network), self.bridge.times)
         return _outcome(process.run(REVIEW_PATHS, rng)[1].sum(axis=1))
 
-    def recover(self, network: ControlNetwork) -> None:
+    def adapt(self, network: ControlNetwork, hit_fraction: float, progress: float) -> None:
         """The guide already takes every path that is not lost to the target, so there is nothing to strengthen."""
 
 
 def _outcome(log_weights: Array) -> Outcome:
-    """A lost path has no finite cost, so the costs are those of the paths that arrive."""
-    hits = np.isfinite(log_weights)
-    return Outcome(hits, -log_weights[hits] if hits.any() else np.zeros(1))
+    """Controls are compared by cost alone. A lost path has no finite one, so those that arrive pay for the lost."""
+    arrived = np.isfinite(log_weights)
+    if not arrived.any():
+        return Outcome(arrived, np.zeros(1))
+    return Outcome(arrived[arrived], -log_weights[arrived] - math.log(arrived.mean()))
 
 
 def _fit_to_pilot(control: Control, rng: np.random.Generator) -> float:
@@ -104,14 +106,17 @@ def _training_times(bridge: Bridge, stride: int) -> Array:
 def train(
     bridge: Bridge, settings: TrainingTable | None = None, *, seed: int = 0, workplace: Workplace | None = None
 ) -> Control:
-    """Learn the control of `bridge`, resuming from the workplace's store. With `rounds=0` it is the bare guide."""
+    """Learn the control of `bridge`, or with `rounds=0` return the bare guide.
+
+    Training resumes from the checkpoint in the workplace's store, so each training needs a store of its own.
+    """
     settings = settings or Settings()
     network = ControlNetwork(bridge, settings, generator(seed, "network"))
     with single_threaded_torch():
         rate = _fit_to_pilot(Control(bridge, network), generator(seed, "pilot"))
     stride = settings.stride
     if stride is None:  # only the probe's targets are free of the time step's error
-        stable = math.floor(0.5 / max(rate * bridge.timestep, 1e-9))
+        stable = math.floor(1 / max(rate * bridge.timestep, 1e-9))
         stride = max(1, min(stable, bridge.steps // FEWEST_STEPS)) if settings.stick_the_landing else 1
     schedule = Schedule(
         settings.rounds, settings.gradient_steps, settings.batch_size, settings.learning_rate, averaging=0.7, reviews=4

@@ -52,10 +52,9 @@ class Moves:
 class Walkers:
     """Replicas that sample equilibrium × exp(−bias), where `bias` maps the values of `space` to kT."""
 
-    def __init__(self, moves: Moves, x: Array, v: Array, space: Space, bias: Callable[[Array], Array]) -> None:
+    def __init__(self, moves: Moves, state: Array, space: Space, bias: Callable[[Array], Array]) -> None:
         self.moves, self.space, self.bias = moves, space, bias
-        self.x, self.v = np.array(x, np.float32), np.array(v, np.float32)
-        self.centre()
+        self.x, self.v = np.array(state[:, 0], np.float32), np.array(state[:, 1], np.float32)
         self.values = space.values(self.x)
         self.biases = bias(self.values)
 
@@ -109,39 +108,35 @@ class Walkers:
         if moved.any():
             self.v[moved] -= half_kick * engine.forces(self.x[moved])
 
-    def centre(self) -> None:
-        """Undo the drift that would cost float32 its digits."""
-        if self.moves.engine.isolated:
-            self.x -= self.x.mean(1, keepdims=True)
+    def state(self) -> Array:
+        """(x, v) shaped (walker, 2, atom, 3), without the drift that would cost float32 its digits."""
+        return np.stack([self.x - self.x.mean(1, keepdims=True) if self.moves.engine.isolated else self.x, self.v], 1)
 
 
-def _confined(transition: Transition, state: int, x: Array, v: Array) -> Walkers:
+def _confined(transition: Transition, state: int, replicas: Array) -> Walkers:
     def wall(values: Array) -> Array:
         return np.where(transition.regions[state].contains(values), 0, 1e30)
 
-    return Walkers(Moves(transition), x, v, transition.space, wall)
+    return Walkers(Moves(transition), replicas, transition.space, wall)
 
 
-def settle(transition: Transition, state: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return (x, v) of `count` replicas eased from a state's structure, with its strain gone."""
+def settle(transition: Transition, state: int, count: int, rng: np.random.Generator) -> Array:
+    """Replicas eased from a state's structure until its strain is gone, as (x, v) shaped (replica, 2, atom, 3)."""
     engine, bath = transition.engine, transition.bath
     x = np.repeat(engine.constrained(transition.structures[state][None].astype(np.float32)), count, axis=0)
-    walkers = _confined(transition, state, x, np.zeros_like(x))
+    walkers = _confined(transition, state, np.stack([x, 0 * x], 1))
     for share in (0.05, 0.25, 1.0):
         for _ in range(4):
             walkers.glide(rng, 10, Bath(bath.temperature, 0.1 / (share * bath.timestep), share * bath.timestep))
     if walkers.biases.any():
         raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
-    return walkers.x, walkers.v
+    return walkers.state()
 
 
-def equilibrate(
-    transition: Transition, state: int, x: Array, v: Array, rng: np.random.Generator, cycles: int
-) -> tuple[Array, Array]:
-    """Move replicas toward independent equilibrium draws from the whole of a state. A cycle is 50 steps."""
-    walkers = _confined(transition, state, x, v)
+def draw_starts(transition: Transition, count: int, rng: np.random.Generator, cycles: int) -> Array:
+    """Independent equilibrium draws from the whole start state, as (x, v) shaped (draw, 2, atom, 3)."""
+    walkers = _confined(transition, 0, settle(transition, 0, count, rng))
     for _ in range(cycles):
         walkers.jump(rng, 4)
-        walkers.glide(rng, 50)
-    walkers.centre()
-    return walkers.x, walkers.v
+        walkers.glide(rng, 4 * transition.frame_steps)
+    return walkers.state()

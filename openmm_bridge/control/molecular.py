@@ -1,0 +1,134 @@
+"""A control for a molecule: the network's gradient, turned into a shift of the noise along the soft directions."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.control.network import Features, ValueNetwork
+from openmm_bridge.control.rollout import Step
+from openmm_bridge.control.trainer import load_weights, weights_of
+from openmm_bridge.errors import InputError
+from openmm_bridge.store import Record, as_text, from_text, nest, part, read_record, write_record
+from openmm_bridge.transition import Transition
+from openmm_bridge.variables.soft import Modes
+
+FRAMES_HELD = 2  # the control is refreshed after this many frames
+KNOBS = dict(aim=0.85, hold=0.15)
+
+
+def features_of(transition: Transition) -> Features:
+    """Inputs on which the two structures lie about two units apart."""
+    start, end = transition.full_space.values(transition.structures).astype(float)
+    spreads = np.maximum(np.abs(end - start) / 2, 0.1 * np.maximum(np.abs(start), np.abs(end))) + 1e-6
+    return Features(transition.full_space.periods, (start + end) / 2, spreads)
+
+
+@dataclass(frozen=True)
+class Push:
+    """One evaluation of a control on a batch."""
+
+    shift: Array  # δ, (replica, atom, 3)
+    modes: Modes
+    left: Array  # the network's clock, in ps
+    momenta: Array  # along the modes, in thermal units
+    by_values: Array  # ∂V/∂variables
+    by_momenta: Array  # ∂V/∂momenta
+
+
+@dataclass(frozen=True)
+class Control:
+    """Steers a transition's dynamics into its end state within `horizon` ps.
+
+    The network aims to arrive somewhat early. Its clock then stops short of zero, so a late path is still driven.
+    """
+
+    transition: Transition
+    network: ValueNetwork
+    horizon: float
+    history: list[dict[str, float]] = field(default_factory=list, repr=False)  # of each round of training
+    reviews: list[dict[str, float]] = field(default_factory=list, repr=False)  # trials on fresh paths along the way
+
+    @property
+    def hold_steps(self) -> int:
+        """Time steps between refreshes."""
+        return FRAMES_HELD * self.transition.frame_steps
+
+    @property
+    def hold(self) -> float:
+        return self.hold_steps * self.transition.bath.timestep
+
+    @property
+    def n_holds(self) -> int:
+        """Refreshes within the horizon."""
+        return max(1, math.floor(self.horizon / self.hold + 1e-6))
+
+    @property
+    def n_aimed(self) -> int:
+        """Refreshes before the time of arrival that training aims for."""
+        return math.ceil(KNOBS["aim"] * self.n_holds)
+
+    def time_left(self, index: int) -> float:
+        """The network's clock at a refresh, when sampling."""
+        left = self.n_aimed - index
+        return (left if left > 0 else KNOBS["hold"] * self.n_holds) * self.hold
+
+    def push(self, left: float, x: Array, v: Array, gradients: bool = False) -> Push:
+        """The shift at (x, v), with `left` ps on the network's clock."""
+        directions, bath = self.transition.directions, self.transition.bath
+        modes = directions.modes(x, gradients)
+        momenta = modes.components(v.astype(np.float32, copy=False), directions.root_masses) / math.sqrt(bath.kt)
+        inputs = np.full(len(x), left, np.float32), modes.values, momenta
+        with torch.no_grad():
+            slopes = self.network.gradient(*(torch.from_numpy(a).to(self.network.scale.device) for a in inputs))
+        by_values, by_momenta = (slope.cpu().numpy() for slope in slopes)
+        shift = modes.combine(by_momenta * (bath.kick / math.sqrt(bath.kt)), x.shape[1])
+        return Push(shift, modes, inputs[0], momenta, by_values, by_momenta)
+
+    def to_record(self) -> Record:
+        about = {"horizon": self.horizon, "width": self.network.layers[0].out_features}
+        about |= {"history": self.history, "reviews": self.reviews}
+        return {"about": as_text(about | self.transition.identity()), **nest("network", weights_of(self.network))}
+
+    @classmethod
+    def from_record(cls, record: Record, transition: Transition, source: object = "The control") -> "Control":
+        about = from_text(record["about"]) if "about" in record else {}
+        if "horizon" not in about:
+            raise InputError(f"{source} does not hold a molecule's control.")
+        for name, value in transition.identity().items():
+            if about[name] != value:
+                raise InputError(f"{source} was trained with a different {name}. Use its own job, or train anew.")
+        network = ValueNetwork(features_of(transition), about["horizon"], about["width"], np.random.default_rng(0))
+        load_weights(network, part("network", record))
+        return cls(transition, network, about["horizon"], about["history"], about["reviews"])
+
+    def save(self, path: str | Path) -> None:
+        """Write the control as plain arrays."""
+        write_record(Path(path), self.to_record())
+
+    @classmethod
+    def load(cls, path: str | Path, transition: Transition) -> "Control":
+        """Read a saved control. It must have been trained on this System and these variables."""
+        return cls.from_record(read_record(Path(path)), transition, path)
+
+
+@dataclass(frozen=True)
+class Steered:
+    """Paths under a control, each stopping once it is in the end state. A state is (x, v), shaped (path, 2, atom, 3)."""
+
+    control: Control
+
+    @property
+    def n_steps(self) -> int:
+        return self.control.n_holds
+
+    def step(self, index: int, state: Array, rng: np.random.Generator) -> Step:
+        transition, x, v = self.control.transition, state[:, 0].copy(), state[:, 1].copy()
+        shift = self.control.push(self.control.time_left(index), x, v).shift
+        segment = transition.engine.advance(x, v, rng, transition.frame_steps, frames=FRAMES_HELD, shift=shift)
+        arrived = transition.regions[1].contains(transition.space.values(segment.x).reshape(FRAMES_HELD, len(x), -1))
+        hits = arrived.any(0)
+        return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, np.flatnonzero(~hits), hits)

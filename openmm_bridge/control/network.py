@@ -1,0 +1,92 @@
+"""The networks over collective variables."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from openmm_bridge.arrays import Array
+
+
+def perceptron(sizes: list[int], rng: np.random.Generator) -> torch.nn.Sequential:
+    """SiLU layers, drawn from `rng` alone, whose output starts at zero."""
+    layers: list[torch.nn.Module] = []
+    for inputs, outputs in pairwise(sizes):
+        layer = torch.nn.utils.skip_init(torch.nn.Linear, inputs, outputs)
+        with torch.no_grad():
+            layer.weight.copy_(torch.as_tensor(rng.normal(0, (2 / inputs) ** 0.5, (outputs, inputs))))
+            layer.bias.copy_(torch.as_tensor(rng.normal(0, 0.3, outputs)))
+        layers += [layer, torch.nn.SiLU()]
+    for parameter in layers[-2].parameters():
+        torch.nn.init.zeros_(parameter)
+    return torch.nn.Sequential(*layers[:-1])
+
+
+class Features(torch.nn.Module):
+    """Two inputs for each variable: the sine and cosine of a periodic one, or another's scaled offset and its sine."""
+
+    centres: torch.Tensor
+    rates: torch.Tensor
+    periodic: torch.Tensor
+
+    def __init__(self, periods: Array, centres: Array, spreads: Array) -> None:
+        super().__init__()
+        periodic = periods > 0
+        rates = np.where(periodic, 2 * np.pi / np.where(periodic, periods, 1), 1 / spreads)
+        for name, value in {"centres": centres, "rates": rates, "periodic": periodic}.items():
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        phase = (values - self.centres) * self.rates
+        return torch.cat([phase.sin(), torch.lerp(phase, phase.cos(), self.periodic)], -1)
+
+    def pull_back(self, values: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        """Turn a gradient with respect to the features into one with respect to the variables."""
+        phase = (values - self.centres) * self.rates
+        first, second = gradient.chunk(2, -1)
+        return self.rates * (first * phase.cos() + second * (1 - self.periodic * (1 + phase.sin())))
+
+
+class ValueNetwork(torch.nn.Module):
+    """V(time left, variables, momenta) ≈ log of the chance to reach the end state. The control is its gradient.
+
+    `pull` is the slope of the terminal penalty, which training adapts. `scale` is V's size in nats.
+    """
+
+    pull: torch.Tensor
+    scale: torch.Tensor
+    clock_rates: torch.Tensor
+
+    def __init__(self, features: Features, horizon: float, width: int, rng: np.random.Generator, depth: int = 3) -> None:
+        super().__init__()
+        self.features = features
+        self.register_buffer("clock_rates", torch.tensor([-1.0, -4.0, -16.0]) / horizon)
+        self.register_buffer("pull", torch.tensor(1.0))
+        self.register_buffer("scale", torch.tensor(1.0))
+        self.layers = perceptron([3 + 3 * len(features.centres), *[width] * depth, 1], rng)
+
+    def _inputs(self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor) -> torch.Tensor:
+        return torch.cat([2 * (left[:, None] * self.clock_rates).exp() - 1, self.features(values), MOMENTUM * momenta], 1)
+
+    def forward(self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor) -> torch.Tensor:
+        return self.scale * self.layers(self._inputs(left, values, momenta))[:, 0]
+
+    def gradient(
+        self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """∂V/∂variables and ∂V/∂momenta. Written out, it costs half of what autograd's double pass does."""
+        *hidden, last = list(self.layers)[::2]
+        signal, slopes = self._inputs(left, values, momenta), []
+        for layer in hidden:
+            signal = torch.nn.functional.linear(signal, layer.weight, layer.bias)
+            gate = signal.sigmoid()
+            signal = signal * gate
+            slopes.append(torch.addcmul(gate, signal, 1 - gate))
+        back = self.scale * last.weight
+        for layer, slope in zip(reversed(hidden), reversed(slopes), strict=True):
+            back = (back * slope) @ layer.weight
+        count = values.shape[1]
+        return self.features.pull_back(values, back[:, 3:-count]), MOMENTUM * back[:, -count:]
+
+
+MOMENTUM = 0.3  # driven momenta reach several times their thermal size

@@ -1,0 +1,80 @@
+"""Training a molecule's control from nothing."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from openmm_bridge.arrays import Array, generator
+from openmm_bridge.control.molecular import Control, features_of
+from openmm_bridge.control.network import ValueNetwork
+from openmm_bridge.control.problem import MolecularProblem
+from openmm_bridge.control.route import Route
+from openmm_bridge.control.trainer import Schedule, fit
+from openmm_bridge.equilibrium.ladders import Coordinates, Ladders, climb
+from openmm_bridge.equilibrium.walkers import draw_starts, settle
+from openmm_bridge.errors import InputError
+from openmm_bridge.settings import TrainingSettings
+from openmm_bridge.store import Record
+from openmm_bridge.transition import Transition
+from openmm_bridge.workers import Workplace
+
+SHARDS = 2  # a rollout's paths run in this many fixed parts, so that results do not depend on the cores
+RUNG_ENTROPY = 3.0  # kT by which even the lowest rung of a ladder lies above zero
+T = dict(gs=20, bs=512, lr=6e-3, pull=1.0)
+
+
+def _survey(transition: Transition, settings: TrainingSettings, seed: int, workplace: Workplace) -> Record:
+    """Equilibrium starts, and rough free-energy profiles that tell the way and the size of the barrier."""
+    label, rng = "Surveying the states", generator(seed, "survey")
+    workplace.progress(label, 0, 2, "")
+    tasks = [(transition, settings.paths, child, settings.equilibration) for child in rng.spawn(SHARDS)]
+    starts = list(workplace.map(draw_starts, tasks))
+    workplace.progress(label, 1, 2, "")
+    half = settings.paths // 2
+    streams = [np.concatenate([part[:half], settle(transition, 1, half, rng)]) for part in starts]
+    ladders, _ = climb(transition, streams, rng, settings.equilibration // 4, workplace)
+    workplace.progress(label, 2, 2, "")
+    return {"starts": np.concatenate(starts), "heights": ladders.heights}
+
+
+def _horizon(transition: Transition, route: Route, starts: Array) -> float:
+    """Time enough to cover the route at thermal speed a few times over, and to keep friction's toll small."""
+    limited = list(transition.regions[1].bounds)
+    modes = transition.directions.modes(starts[:32, 0].copy(), gradients=True)
+    speeds = np.sqrt(np.square(modes.slopes()).sum(2).mean(0) * transition.bath.kt)[limited]
+    flight = np.linalg.norm(np.abs(route.remaining(modes.values)).mean(0)[limited] / (speeds + 1e-6))
+    return float(np.clip(round(2 * max(2.2 * flight, transition.bath.friction * flight**2 / 10)) / 2, 2, 10))
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"torch cannot use device = {name!r}: {str(error).splitlines()[0]}") from error
+
+
+def train(
+    transition: Transition, settings: TrainingSettings | None = None, *, seed: int = 0, workplace: Workplace | None = None
+) -> Control:
+    """Learn a control that takes equilibrium draws from the start state to the end state."""
+    settings, workplace = settings or TrainingSettings(), workplace or Workplace()
+    device = _device(settings.device)
+    if "survey" not in workplace.store:
+        workplace.store["survey"] = _survey(transition, settings, seed, workplace)
+    survey = workplace.store["survey"]
+    ladders = Ladders(Coordinates(transition), survey["heights"])
+    route = Route.over(ladders)
+    horizon = transition.horizon or _horizon(transition, route, survey["starts"])
+    network = ValueNetwork(features_of(transition), horizon, settings.width, generator(seed, "network"))
+    # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
+    # the soft modes leaks into the stiff ones faster than the bath takes it.
+    cost = max(ladders.barrier - RUNG_ENTROPY, 4.0) * (1.5 + 2.5 / transition.bath.friction)
+    network.pull.fill_(1.7 * cost * T["pull"])
+    network.scale.fill_(0.5 * cost)
+    control = Control(transition, network.to(device), horizon)
+    problem = MolecularProblem(control, route, survey["starts"], math.ceil(settings.paths / SHARDS), SHARDS, workplace)
+    schedule = Schedule(settings.rounds, T["gs"], T["bs"], T["lr"], reviews=min(10, settings.rounds))
+    training = fit(problem, network, schedule, seed, workplace)
+    return replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)

@@ -1,0 +1,1 @@
+"""Equilibrium sampling: inside a state, and flattened across the barrier."""

@@ -1,0 +1,57 @@
+"""How much work each stage does. A job's [training], [sampling] and [ensemble] tables hold the same names."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+PathCount = Annotated[int, Field(ge=1, le=1_000_000_000)]
+MIN_GROUPS = 16
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class TrainingSettings(_Settings):
+    """Learning the control."""
+
+    rounds: Count = 100  # rollouts, each followed by gradient steps
+    paths: Annotated[int, Field(ge=2, le=4096)] = 128  # in a rollout
+    width: Annotated[int, Field(ge=4, le=1024)] = 64  # of the network's three hidden layers
+    equilibration: Count = 160  # cycles that bring starts to equilibrium, and survey the barrier
+    device: str = "cpu"  # torch's, for the network
+
+
+class SamplingSettings(_Settings):
+    """Drawing controlled paths."""
+
+    n_paths: PathCount = 1024
+    batch_size: Annotated[int, Field(ge=1, le=4096)] = 256
+    equilibration: Count = 160  # cycles that bring starts to equilibrium
+
+
+class EnsembleSettings(_Settings):
+    """The exact ensemble and the rate."""
+
+    n_paths: PathCount = 1000  # at least
+    precision: Annotated[float, Field(gt=0, lt=1)] = 0.05  # the rate's relative standard error
+    max_batches: Count | None = None  # the budget; None: 200, or more for many paths or a finer precision
+    streams: Annotated[int, Field(ge=1, le=1024)] = 2  # sets of walkers that run side by side
+    walkers: Annotated[int, Field(ge=1, le=4096)] = 256  # in each stream
+    cycles: Annotated[int, Field(ge=4, le=10_000)] = 200  # of each walker in a batch
+    max_frames: Count = 10_000  # after which one side of a shot has stalled
+
+    @model_validator(mode="after")
+    def _enough_walkers(self) -> "EnsembleSettings":
+        if self.streams * self.walkers < MIN_GROUPS:
+            raise ValueError(f"streams × walkers must be at least {MIN_GROUPS}, to give independent groups")
+        return self
+
+    @property
+    def groups(self) -> int:
+        return min(64, self.streams * self.walkers)
+
+    @property
+    def budget(self) -> int:
+        return self.max_batches or round(200 * max(1, self.n_paths / 1000, (0.05 / self.precision) ** 2))
