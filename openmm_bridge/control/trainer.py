@@ -137,7 +137,7 @@ class _Trainer(Generic[Network]):
         kept = not self.reviews or not _clearly_worse(new, self.result().kept)
         if kept:
             self.best.load_state_dict(self.averaged.state_dict())
-        self.problem.adapt(self.current, new["hit_fraction"], index / self.schedule.rounds)
+        self.problem.adapt(self.current, new["hit_fraction"], index / max(self.schedule.rounds, 1))
         self.reviews.append({"round": index, **new, "kept": kept})
 
     def result(self) -> Training[Network]:
