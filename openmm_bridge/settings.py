@@ -1,12 +1,15 @@
 """How much work each stage does. A job's [training], [sampling] and [ensemble] tables hold the same names."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from openmm_bridge.errors import InputError
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 PathCount = Annotated[int, Field(ge=1, le=1_000_000_000)]
 MIN_GROUPS = 16
+STAGES = ("train", "sample", "ensemble")
 
 
 class _Settings(BaseModel):
@@ -27,8 +30,11 @@ class SamplingSettings(_Settings):
     """Drawing controlled paths."""
 
     n_paths: PathCount = 1024
-    batch_size: Annotated[int, Field(ge=1, le=4096)] = 256
+    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None  # None: 256, or fewer for a large system
     equilibration: Count = 160  # cycles that bring starts to equilibrium
+
+    def batch_for(self, path_bytes: float) -> int:
+        return self.batch_size or int(max(2, min(256, 1.3e8 / path_bytes)))
 
 
 class EnsembleSettings(_Settings):
@@ -55,3 +61,23 @@ class EnsembleSettings(_Settings):
     @property
     def budget(self) -> int:
         return self.max_batches or round(200 * max(1, self.n_paths / 1000, (0.05 / self.precision) ** 2))
+
+
+class Settings(_Settings):
+    """The settings of every stage."""
+
+    training: TrainingSettings = TrainingSettings()
+    sampling: SamplingSettings = SamplingSettings()
+    ensemble: EnsembleSettings = EnsembleSettings()
+
+    @classmethod
+    def from_tables(cls, tables: dict[str, Any]) -> "Settings":
+        try:
+            return cls.model_validate(tables)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, fault["loc"]))
+            if fault["type"] == "extra_forbidden":
+                known = type(getattr(cls(), str(fault["loc"][0]))).model_fields
+                raise InputError(f"Unknown key {where}: the keys there are {', '.join(known)}.") from error
+            raise InputError(f"{where}: {fault['msg']}.") from error

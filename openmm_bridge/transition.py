@@ -176,7 +176,9 @@ class Transition:
         """A natural unit for each of the user's variables: a radian, or half of the way between the structures."""
         start, end = self.space.values(self.structures).astype(float)
         lengths = np.maximum(np.abs(end - start) / 2, 0.1 * np.maximum(np.abs(start), np.abs(end)))
-        return np.where(self.space.periods > 0, self.space.periods / (2 * np.pi), np.where(lengths > 1e-6, lengths, 0.1))
+        return np.where(
+            self.space.periods > 0, self.space.periods / (2 * np.pi), np.where(lengths > 1e-6, lengths, 0.1)
+        )
 
     @property
     def frame_steps(self) -> int:

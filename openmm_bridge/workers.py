@@ -55,7 +55,7 @@ class Workplace:
             if self.client is None or local:
                 executor, width = pool, self.threads
             else:
-                executor, width = self.client.get_executor(pure=False), sum(self.client.nthreads().values())
+                executor, width = self.client.get_executor(pure=False), max(8, sum(self.client.nthreads().values()))
             pending: deque[Any] = deque()
             try:
                 for task in tasks:
@@ -83,13 +83,19 @@ class Workplace:
             self.progress(label, done, len(tasks), remark)
 
 
-def connect(address: str) -> Any:
-    """Return a client of the Dask scheduler at `address`."""
+@contextmanager
+def connected(address: str | None) -> Iterator[Any]:
+    """A client of the Dask scheduler at `address`, or None without an address."""
+    if address is None:
+        yield None
+        return
     try:
         from distributed import Client
     except ImportError as error:
         raise InputError('--scheduler needs Dask: install openmm-bridge with its "cluster" extra.') from error
     try:
-        return Client(address, timeout=10, set_as_default=False)
+        client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
+    with client:
+        yield client

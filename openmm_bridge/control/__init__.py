@@ -1,0 +1,1 @@
+"""The network, its consistency targets and the trainer."""

@@ -57,7 +57,9 @@ class ValueNetwork(torch.nn.Module):
     scale: torch.Tensor
     clock_rates: torch.Tensor
 
-    def __init__(self, features: Features, horizon: float, width: int, rng: np.random.Generator, depth: int = 3) -> None:
+    def __init__(
+        self, features: Features, horizon: float, width: int, rng: np.random.Generator, depth: int = 3
+    ) -> None:
         super().__init__()
         self.features = features
         self.register_buffer("clock_rates", torch.tensor([-1.0, -4.0, -16.0]) / horizon)
@@ -66,7 +68,9 @@ class ValueNetwork(torch.nn.Module):
         self.layers = perceptron([3 + 3 * len(features.centres), *[width] * depth, 1], rng)
 
     def _inputs(self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor) -> torch.Tensor:
-        return torch.cat([2 * (left[:, None] * self.clock_rates).exp() - 1, self.features(values), MOMENTUM * momenta], 1)
+        return torch.cat(
+            [2 * (left[:, None] * self.clock_rates).exp() - 1, self.features(values), MOMENTUM * momenta], 1
+        )
 
     def forward(self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor) -> torch.Tensor:
         return self.scale * self.layers(self._inputs(left, values, momenta))[:, 0]

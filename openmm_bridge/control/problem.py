@@ -18,7 +18,9 @@ from openmm_bridge.control.route import Route
 from openmm_bridge.control.trainer import Lesson, Outcome
 from openmm_bridge.workers import Workplace
 
-K = dict(memory=0.2, tau=0.1, free=0.1, ease=0.88, soft=0.2, want=0.9, gain=0.1, floor=1.0, huber=1.0, clip=8.0, minpull=0.0)
+K = dict(
+    memory=0.2, tau=0.1, free=0.1, ease=0.88, soft=0.2, want=0.9, gain=0.1, floor=1.0, huber=1.0, clip=8.0, minpull=0.0
+)
 
 
 @dataclass(frozen=True)
@@ -123,9 +125,9 @@ class MolecularProblem:
         return _joined(self._each_shard(self._sample, network, rng))
 
     def adapt(self, network: ValueNetwork, hit_fraction: float, progress: float) -> None:
-        """Seek the least pull that still brings every path in: any more is paid for in nats."""
-        if progress > 0.15:
-            network.pull *= float(np.interp(hit_fraction, [0.2, 0.9, 0.98, 1.0], [1.5, 1.15, 1.0, K["ease"] if progress < 0.75 else 1]))
+        """Pull harder if paths still fall short once the network has had time to learn."""
+        if progress > 0.25:
+            network.pull *= float(np.interp(hit_fraction, [0.2, 0.9, 0.97], [1.6, 1.15, 1.0]))
 
 
 def _joined(outcomes) -> Outcome:

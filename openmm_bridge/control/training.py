@@ -56,7 +56,11 @@ def _device(name: str) -> torch.device:
 
 
 def train(
-    transition: Transition, settings: TrainingSettings | None = None, *, seed: int = 0, workplace: Workplace | None = None
+    transition: Transition,
+    settings: TrainingSettings | None = None,
+    *,
+    seed: int = 0,
+    workplace: Workplace | None = None,
 ) -> Control:
     """Learn a control that takes equilibrium draws from the start state to the end state."""
     settings, workplace = settings or TrainingSettings(), workplace or Workplace()
@@ -70,9 +74,8 @@ def train(
     network = ValueNetwork(features_of(transition), horizon, settings.width, generator(seed, "network"))
     # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
     # the soft modes leaks into the stiff ones faster than the bath takes it.
-    cost = max(ladders.barrier - RUNG_ENTROPY, 4.0) * (1.5 + 2.5 / transition.bath.friction)
-    network.pull.fill_(1.7 * cost * T["pull"])
-    network.scale.fill_(0.5 * cost)
+    network.pull.fill_(max(ladders.barrier - RUNG_ENTROPY, 4.0) * (4 + 3 / transition.bath.friction) * T["pull"])
+    network.scale.fill_(0.25 * float(network.pull))
     control = Control(transition, network.to(device), horizon)
     problem = MolecularProblem(control, route, survey["starts"], math.ceil(settings.paths / SHARDS), SHARDS, workplace)
     schedule = Schedule(settings.rounds, T["gs"], T["bs"], T["lr"], reviews=min(10, settings.rounds))

@@ -1,0 +1,1 @@
+"""Controlled paths, their weights, and the exact ensemble with its rate."""

@@ -66,10 +66,10 @@ class ControlledPaths(StoredPaths):
             yield self._store[name]["running"][: len(batch.time)]
 
 
-def controlled_batch(control: Control, settings: SamplingSettings, rng: np.random.Generator) -> Record:
+def controlled_batch(control: Control, count: int, equilibration: int, rng: np.random.Generator) -> Record:
     """Run one batch from its own equilibrium draws."""
-    transition, count = control.transition, settings.batch_size
-    start = draw_starts(transition, count, rng, settings.equilibration)
+    transition = control.transition
+    start = draw_starts(transition, count, rng, equilibration)
     owners, states, running = [np.arange(count)], [start], [np.zeros(count)]
     log_weights, reactive = np.zeros(count), np.zeros(count, bool)
     for paths, step in simulate(Steered(control), start, rng):
@@ -83,7 +83,12 @@ def controlled_batch(control: Control, settings: SamplingSettings, rng: np.rando
     time = np.repeat(np.arange(len(owners)) * transition.frame_interval, [len(paths) for paths in owners])
     x, v = (np.concatenate([state[:, half] for state in states])[order] for half in range(2))
     paths = Paths(x, v, time[order], np.bincount(owner)).to_record()
-    return {"log_weights": log_weights, "reactive": reactive, "running": np.concatenate(running)[order], **nest("paths", paths)}
+    return {
+        "log_weights": log_weights,
+        "reactive": reactive,
+        "running": np.concatenate(running)[order],
+        **nest("paths", paths),
+    }
 
 
 def sample(
@@ -99,10 +104,11 @@ def sample(
     settings, workplace = settings or SamplingSettings(), workplace or Workplace()
     n_paths = settings.n_paths if n_paths is None else SamplingSettings(n_paths=n_paths).n_paths
     control = Control.from_record(control.to_record(), transition)  # checks that they belong together
-    names = [f"controlled/{index:06d}" for index in range(math.ceil(n_paths / settings.batch_size))]
+    count = settings.batch_for(24 * transition.system.getNumParticles() * control.horizon / transition.frame_interval)
+    names = [f"controlled/{index:06d}" for index in range(math.ceil(n_paths / count))]
 
-    def arguments(index: int) -> tuple[Control, SamplingSettings, np.random.Generator]:
-        return control, settings, generator(seed, "controlled", index)
+    def arguments(index: int) -> tuple[Control, int, int, np.random.Generator]:
+        return control, count, settings.equilibration, generator(seed, "controlled", index)
 
     workplace.complete("Controlled paths", controlled_batch, {n: partial(arguments, i) for i, n in enumerate(names)})
     records = (workplace.store[name] for name in names)

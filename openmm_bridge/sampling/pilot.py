@@ -57,7 +57,9 @@ class _Pilot:
     def run(self, cycles: int, rng: np.random.Generator) -> Record:
         """Move the walkers on under the present plan."""
         streams = np.split(self.state, self.settings.streams)
-        tasks = [(self.plan, state, child, cycles) for state, child in zip(streams, rng.spawn(len(streams)), strict=True)]
+        tasks = [
+            (self.plan, state, child, cycles) for state, child in zip(streams, rng.spawn(len(streams)), strict=True)
+        ]
         records = list(self.workplace.map(_trial, tasks))
         joined = {name: np.concatenate([record[name] for record in records]) for name in records[0]}
         self.state = joined["state"]
@@ -76,7 +78,9 @@ class _Pilot:
         self.plan = plan.aimed(flat, old.weights(old.coordinates.place(flat)), share)
 
 
-def _prepare(transition: Transition, controlled: Paths, settings: EnsembleSettings, seed: int, workplace: Workplace) -> Record:
+def _prepare(
+    transition: Transition, controlled: Paths, settings: EnsembleSettings, seed: int, workplace: Workplace
+) -> Record:
     rng, count = generator(seed, "pilot"), settings.streams * settings.walkers
     label, total = "Finding the barrier", MAX_LESSONS + 3
     workplace.progress(label, 0, total, "")

@@ -54,7 +54,9 @@ class Plan:
         return self.ladders.coordinates.place(values)
 
     def chance(self, place: Place, weights: Array) -> Array:
-        return np.clip(self.gain * _focus(place.logit) * np.minimum(weights / self.limit, 1), self.floor, 1) * (place.side == 0)
+        return np.clip(self.gain * _focus(place.logit) * np.minimum(weights / self.limit, 1), self.floor, 1) * (
+            place.side == 0
+        )
 
     def score(self, values: Array) -> tuple[Array, Array, Array]:
         place = self.place(values)

@@ -139,7 +139,9 @@ class Tally:
             return float(count)
         observables = [row for row in (kept["durations"], *np.sin(phases).T, *np.cos(phases).T) if row.var() > 0]
         errors = [grouped_mean(row, kept["path_groups"], self.settings.groups).standard_error for row in observables]
-        return float(min([count, *(row.var() / max(error**2, 1e-300) for row, error in zip(observables, errors, strict=True))]))
+        return float(
+            min([count, *(row.var() / max(error**2, 1e-300) for row, error in zip(observables, errors, strict=True))])
+        )
 
     def ratio(self, top: int, bottom: int, rounds: int | None = None) -> Estimate:
         """The ratio of two columns over the first `rounds`, with its relative error. NaN if either is still zero."""
@@ -179,13 +181,33 @@ class Tally:
         error = float(np.max([self.ratio(FLUX, source).standard_error for source in (START, END)]))
 
         def check(name: str, value: float, limit: float, passed: bool, meaning: str) -> Check:
-            return Check(name, value, limit, passed, f"{meaning} ({name.lower()}: {value:.2g}, limit {limit:g}). {more}")
+            return Check(
+                name, value, limit, passed, f"{meaning} ({name.lower()}: {value:.2g}, limit {limit:g}). {more}"
+            )
 
         return [
             self.stall_check(),
-            check("Effective paths in the rate", effective, MIN_EFFECTIVE_PATHS, effective >= MIN_EFFECTIVE_PATHS, "A few paths carry the weight"),
-            check("Passages of each walker", passages, MIN_PASSAGES, passages >= MIN_PASSAGES, "Walkers do not pass freely between the barrier and the states"),
-            check("Correlation of groups between halves", persistence, alike, persistence <= alike, "Groups disagree, and keep doing so"),
+            check(
+                "Effective paths in the rate",
+                effective,
+                MIN_EFFECTIVE_PATHS,
+                effective >= MIN_EFFECTIVE_PATHS,
+                "A few paths carry the weight",
+            ),
+            check(
+                "Passages of each walker",
+                passages,
+                MIN_PASSAGES,
+                passages >= MIN_PASSAGES,
+                "Walkers do not pass freely between the barrier and the states",
+            ),
+            check(
+                "Correlation of groups between halves",
+                persistence,
+                alike,
+                persistence <= alike,
+                "Groups disagree, and keep doing so",
+            ),
             check("Drift in standard errors", drift, 3.5, drift <= 3.5, "The rate is still drifting"),
             check("Relative error of either rate", error, MAX_ERROR, error <= MAX_ERROR, "Groups disagree"),
         ]

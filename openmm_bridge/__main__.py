@@ -1,0 +1,3 @@
+from openmm_bridge.cli import main
+
+main()

@@ -1,0 +1,156 @@
+"""The command line. Heavy libraries are imported only by the commands that use them."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from openmm_bridge.errors import BridgeError, InputError, NotConvergedError
+
+if TYPE_CHECKING:
+    from openmm_bridge.inputs.job import Job
+    from openmm_bridge.sde.job import SdeJob
+    from openmm_bridge.workers import Progress
+
+app = typer.Typer(
+    help="Learned paths, the exact transition-path ensemble and a rate, for rare transitions in OpenMM.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+JobName = Annotated[str | None, typer.Argument(metavar="JOB", help="A job file, a run folder or a shipped system.")]
+Start = Annotated[Path | None, typer.Option(help="With --end, in place of a job: the structure to start from.")]
+End = Annotated[Path | None, typer.Option(help="The structure to reach.")]
+ForceField = Annotated[list[str] | None, typer.Option(help="With --start: a force-field file. Repeat for several.")]
+Temperature = Annotated[str | None, typer.Option(help='With --start: the temperature, such as "310 K".')]
+Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same results.  [default: 0]")]
+
+
+def _load(
+    name: str | None, start: Path | None, end: Path | None, forcefield: list[str] | None, temperature: str | None
+) -> "tuple[Job | SdeJob, Path]":
+    """The job that the arguments mean, and the folder that it runs in by default."""
+    from openmm_bridge.inputs.locate import find_job, read_table
+
+    if name is None and start and end:
+        from openmm_bridge.inputs.propose import propose_job
+
+        job = propose_job(start, end, forcefield=forcefield, temperature=temperature)
+        return job, Path("runs", f"{start.stem}-to-{end.stem}")
+    if name is None or start or end or forcefield or temperature:
+        raise InputError("Give either a job, or --start and --end with their options. `systems` lists shipped jobs.")
+    source = find_job(name)
+    folder = Path("runs", source.resolve().parent.name if source.stem == "job" else source.stem)
+    if source.name == "job.toml" and (source.parent / "run.json").exists():
+        folder = source.parent
+    if "sde" in (table := read_table(source)):
+        from openmm_bridge.sde.job import parse_job as parse_sde_job
+
+        return parse_sde_job(table, source), folder
+    from openmm_bridge.inputs.job import parse_job
+
+    return parse_job(table, source), folder
+
+
+@contextmanager
+def _progress_bars() -> "Iterator[Progress]":
+    from rich import progress
+    from rich.console import Console
+
+    text = [progress.TextColumn(field, markup=False) for field in ("{task.description}", "{task.fields[remark]}")]
+    columns = text[0], progress.BarColumn(24), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), text[1]
+    with progress.Progress(
+        *columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=sys.stdout.isatty()
+    ) as bars:
+        tasks: dict[str, progress.TaskID] = {}
+
+        def update(task: str, done: int, total: int, remark: str) -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(task, remark=remark)
+            bars.update(tasks[task], completed=done, total=total, remark=remark)
+
+        yield update
+
+
+def _add_stage(name: str, last_stage: str, description: str) -> None:
+    @app.command(name, help=description)
+    def stage(
+        job: JobName = None,
+        out: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/NAME]")] = None,
+        seed: Seed = None,
+        paths: Annotated[int | None, typer.Option(min=1, help="How many paths the last stage gives.")] = None,
+        precision: Annotated[float | None, typer.Option(min=1e-4, max=0.5, help="The rate's relative error.")] = None,
+        control: Annotated[Path | None, typer.Option(help="A saved control.npz to use, in place of training.")] = None,
+        start: Start = None,
+        end: End = None,
+        forcefield: ForceField = None,
+        temperature: Temperature = None,
+        threads: Annotated[int | None, typer.Option(min=1, help="Cores to use.  [default: all]")] = None,
+        scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run batches.")] = None,
+    ) -> None:
+        loaded, folder = _load(job, start, end, forcefield, temperature)
+        print(*loaded.describe(), sep="\n", flush=True)
+
+        from openmm_bridge.files.run import Request, run
+        from openmm_bridge.files.verdict import findings
+        from openmm_bridge.workers import Workplace, connected, cores
+
+        counts = (paths, None) if last_stage == "sample" else (None, paths)
+        request = Request(last_stage, seed, *counts, precision, control)
+        with connected(scheduler) as client, _progress_bars() as progress:
+            workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
+            results = run(loaded, out or folder, request, workplace, lambda line: print(line, flush=True))
+        print(*findings(results.summary), f"Written to {out or folder}", sep="\n")
+        if results.problems:
+            raise NotConvergedError("\n".join(results.problems))
+
+
+_add_stage("run", "ensemble", "Run every stage, picking up where the folder left off.")
+_add_stage("train", "train", "Learn the control.")
+_add_stage("sample", "sample", "Draw controlled paths, training first if need be.")
+_add_stage("ensemble", "ensemble", "Draw the exact paths and the rate, after any earlier stage that is missing.")
+
+
+@app.command()
+def check(
+    job: JobName = None,
+    start: Start = None,
+    end: End = None,
+    forcefield: ForceField = None,
+    temperature: Temperature = None,
+) -> None:
+    """Show what was understood, and run nothing long."""
+    from openmm_bridge.inputs.job import Job
+    from openmm_bridge.settings import Settings
+
+    loaded, _ = _load(job, start, end, forcefield, temperature)
+    lines = loaded.describe()
+    if isinstance(loaded, Job):
+        Settings.from_tables(loaded.options)
+        lines.append(f"Engine: {loaded.transition.engine.name}; {loaded.transition.engine.reason}")
+    print(*lines, sep="\n")
+
+
+@app.command()
+def systems() -> None:
+    """List the shipped systems."""
+    from openmm_bridge.inputs.locate import read_text, shipped_jobs
+
+    for name, path in shipped_jobs().items():
+        print(f"{name:28}{read_text(path).splitlines()[0].removeprefix('# ')}")
+
+
+def main() -> None:
+    try:
+        app()
+    except BridgeError as error:
+        print(f"{'Not converged' if isinstance(error, NotConvergedError) else 'Error'}: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        print(f"Error: {error}. Finished work is kept; the same command resumes it.", file=sys.stderr)
+        sys.exit(InputError.exit_status)

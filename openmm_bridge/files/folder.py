@@ -1,0 +1,101 @@
+"""A run folder: whose it is, who is using it, and its summary."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from openmm_bridge.errors import InputError
+from openmm_bridge.store import FORMAT_VERSION, FolderStore, atomic
+
+MANIFEST, SUMMARY = "run.json", "summary.json"
+_OUTPUTS = (SUMMARY, "control*.*", "paths.*", "bridges.npz", "topology.pdb", "report.html", "work")
+_LIBRARIES = ("openmm-bridge", "openmm", "torch", "numba", "numpy", "mdtraj")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a versioned JSON file of a run."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        found = content["format_version"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path.parent} is not a readable run folder: {error}") from error
+    if found > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {found}; upgrade openmm-bridge to read it.")
+    return content
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, allow_nan=False) + "\n")
+
+
+class RunFolder:
+    """A folder that holds one job's run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = self._read(MANIFEST)
+        self.summary: dict[str, Any] = {}
+
+    def _read(self, name: str) -> dict[str, Any]:
+        return read_json(self.path / name) if (self.path / name).exists() else {}
+
+    def store(self, *names: str) -> FolderStore:
+        return FolderStore(self.path.joinpath("work", *names))
+
+    def _check_owner(self, identity: dict[str, Any]) -> None:
+        self.manifest = self._read(MANIFEST)
+        if self.manifest:
+            for name, value in identity.items():
+                if self.manifest["identity"].get(name) != value:
+                    raise InputError(f"{self.path} holds a run with a different {name}. Choose another --out.")
+        elif taken := [file.name for pattern in _OUTPUTS for file in self.path.glob(pattern)]:
+            raise InputError(
+                f"{self.path} is not a run folder, and its {taken[0]} is in the way. Choose another --out."
+            )
+
+    @contextmanager
+    def claimed(self, identity: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder for the run `identity`. A folder of another run, or in use, is refused and left as it is."""
+        self._check_owner(identity)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another run is using {self.path}. Wait for it, or choose another --out.") from None
+        with lock:
+            self._check_owner(identity)
+            if not self.manifest:
+                self.manifest = {"identity": identity, "requests": {}}
+                write_json(self.path / MANIFEST, self.manifest)
+            self.summary = {"seconds": {}, "problems": {}} | self._read(SUMMARY)
+            self.summary |= {"seed": identity["seed"], "versions": {name: version(name) for name in _LIBRARIES}}
+            yield
+
+    def earlier(self, request: str, default: Any) -> Any:
+        return self.manifest.get("requests", {}).get(request, default)
+
+    def remember(self, **requests: Any) -> None:
+        """Note what has been asked for, so that the same command without its options does not undo it."""
+        self.manifest["requests"] |= requests
+        write_json(self.path / MANIFEST, self.manifest)
+
+    def record(self, stage: str, seconds: float, problems: list[str], **sections: Any) -> None:
+        """Put a stage's results in the summary. A section of None is removed."""
+        self.summary["seconds"][stage] = round(self.summary["seconds"].get(stage, 0) + seconds, 2)
+        self.summary["problems"][stage] = problems
+        self.summary = {name: value for name, value in (self.summary | sections).items() if value is not None}
+        write_json(self.path / SUMMARY, self.summary)
+
+    @property
+    def problems(self) -> list[str]:
+        return [problem for problems in self.summary["problems"].values() for problem in problems]

@@ -1,0 +1,76 @@
+"""Writing paths as mdtraj's HDF5, with a table that says where each begins."""
+
+import csv
+import errno
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import mdtraj
+import numpy as np
+import tables
+from mdtraj.formats import HDF5TrajectoryFile
+from openmm import app, unit
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.sampling.paths import StoredPaths
+from openmm_bridge.store import FORMAT_VERSION, atomic
+from openmm_bridge.transition import Transition
+
+
+def _cell(box: Array | None, count: int) -> dict[str, Array]:
+    if box is None:
+        return {}
+    cell = np.tile(mdtraj.utils.box_vectors_to_lengths_and_angles(*box), (count, 1))
+    return {"cell_lengths": cell[:, :3], "cell_angles": cell[:, 3:]}
+
+
+def _write_frames(path: Path, result: StoredPaths, log_weights: Iterable[Array] | None) -> Array:
+    """Stream the batches into a file, and return each path's number of frames."""
+    counts = []
+    with HDF5TrajectoryFile(str(path), "w", compression=None) as file:
+        file.topology = mdtraj.Topology.from_openmm(result.transition.topology)
+        for batch in filter(len, result.batches()):
+            file.write(batch.x, batch.time, velocities=batch.v, **_cell(result.transition.box, len(batch.time)))
+            counts.append(batch.n_frames)
+    with tables.open_file(path, "a") as file:
+        file.root._v_attrs.format_version = np.int64(FORMAT_VERSION)
+        if log_weights is not None:
+            column = file.create_earray("/", "log_weight", tables.Float64Atom(), (0,))
+            for values in log_weights:
+                column.append(values)
+    # HDF5 does not report a write that fails as the file closes, so read the end back.
+    with tables.open_file(path) as file:
+        if len(file.root.velocities) != sum(map(np.sum, counts)) or not file.root.velocities[-1].any():
+            raise tables.HDF5ExtError("The file is incomplete.")
+    return np.concatenate(counts)
+
+
+def write_paths(
+    stem: Path, result: StoredPaths, columns: Mapping[str, Array], log_weights: Iterable[Array] | None = None
+) -> None:
+    """Write `stem`.h5 and `stem`.csv. Neither replaces an earlier file until both are whole."""
+    with atomic(stem.with_suffix(".csv")) as table, atomic(stem.with_suffix(".h5")) as frames:
+        try:
+            counts = _write_frames(frames, result, log_weights)
+        except (tables.HDF5ExtError, tables.NoSuchNodeError) as error:
+            raise OSError(errno.ENOSPC, "Writing failed; the disk may be full", str(stem.with_suffix(".h5"))) from error
+        columns = {
+            "path": np.arange(len(counts)),
+            "first_frame": counts.cumsum() - counts,
+            "n_frames": counts,
+            **columns,
+        }
+        with table.open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(columns)
+            writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
+
+
+def write_structures(path: Path, transition: Transition, frames: Array) -> None:
+    """Write frames, (frame, atom, 3) in nm, as the models of a PDB file."""
+    with atomic(path) as scratch, scratch.open("w") as file:
+        app.PDBFile.writeHeader(transition.topology, file)
+        for index, x in enumerate(frames, 1):
+            model = index if len(frames) > 1 else None
+            app.PDBFile.writeModel(transition.topology, x * unit.nanometer, file, model, keepIds=True)
+        app.PDBFile.writeFooter(transition.topology, file)
