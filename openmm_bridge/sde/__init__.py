@@ -4,6 +4,7 @@ from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.job import SdeJob, load_job, parse_job
 from openmm_bridge.sde.model import Sde
+from openmm_bridge.sde.overdamped import Overdamped
 from openmm_bridge.sde.plot import plot_paths
 from openmm_bridge.sde.run import load_control, run_job, save_control
 from openmm_bridge.sde.sampling import Density, Paths, ensemble, resample, sample
@@ -17,6 +18,7 @@ __all__ = [
     "Bridge",
     "Control",
     "Density",
+    "Overdamped",
     "Paths",
     "Point",
     "Sde",

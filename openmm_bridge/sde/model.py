@@ -1,7 +1,7 @@
 """A stochastic differential equation dX = b(t, X) dt + σ(t, X) dB, and linear algebra with its σ."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -48,7 +48,6 @@ class Noise:
         return Noise(torch.linalg.inv_ex(self.sigma).inverse).times(vectors)
 
 
-@dataclass(frozen=True)
 class Sde:
     """An Itô equation in `dimension` coordinates.
 
@@ -57,16 +56,12 @@ class Sde:
     diagonal or a square matrix, for all paths or for each; a constant may be given in place of the function.
     """
 
-    drift: Coefficient
-    diffusion: Coefficient | Any
-    dimension: int
-    _layout: list[int] = field(default_factory=list, init=False, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.dimension, int) or self.dimension < 1:
-            raise InputError(f"dimension must be a positive integer, not {self.dimension!r}.")
-        if not callable(self.drift):
+    def __init__(self, drift: Coefficient, diffusion: Any, dimension: int) -> None:
+        if not isinstance(dimension, int) or dimension < 1:
+            raise InputError(f"dimension must be a positive integer, not {dimension!r}.")
+        if not callable(drift):
             raise InputError("drift must be a function of t and x.")
+        self.drift, self.diffusion, self.dimension = drift, diffusion, dimension
 
     def coefficients(self, t: Tensor, x: Tensor) -> tuple[Tensor, Noise]:
         """b and σ at a batch of states. `check` must have seen one state first."""
@@ -74,7 +69,7 @@ class Sde:
         return self.drift(t, x).double(), Noise(sigma.expand(-1, *[self.dimension] * (sigma.ndim - 1)))
 
     def check(self, time: float, point: Tensor, place: str) -> None:
-        """Raise InputError unless b and σ are well shaped, finite, differentiable and elliptic at `point`."""
+        """Raise InputError unless b and σ are well shaped, finite and elliptic at `point`, and note σ's layout."""
         d = self.dimension
         n = d + 2  # unlike the dimension and 1, so that every layout of σ has a shape of its own
         t, x = torch.full((n, 1), time, dtype=torch.float64), point.repeat(n, 1).requires_grad_()
@@ -90,7 +85,7 @@ class Sde:
                 f"The diffusion must be a scalar, a diagonal of length {d} or a {d}×{d} matrix, for all paths or for "
                 f"each: for x of shape {(n, d)} it has shape {tuple(sigma.shape)}."
             )
-        self._layout[:] = layouts[tuple(sigma.shape)]
+        self._layout = layouts[tuple(sigma.shape)]
         for name, value in (("drift", drift), ("diffusion", sigma)):
             if not value.isfinite().all():
                 raise InputError(f"The {name} is not finite at {place}.")

@@ -22,7 +22,9 @@ from openmm_bridge.workers import single_threaded_torch
 
 CHECKPOINTS = 40
 RESAMPLE_BELOW = 0.5  # effective share of a group
-RIDGE = 1e-6
+RIDGE = 1e-5
+TRUST = 3.0  # nats: a forecast is believed this far and no further, since it is poor where paths seldom go
+FITTED_PATHS = 4096
 
 
 def checkpoints(bridge: Bridge) -> Array:
@@ -35,39 +37,47 @@ def _features(control: Control, index: int, state: Array) -> Array:
     with torch.no_grad():
         hidden = network.features(network.inputs(torch.full_like(x[:, :1], control.bridge.times[index]), x))
         scaled = (x - network.anchor) / network.length
-    return torch.cat([hidden.double(), scaled, scaled**2], dim=1).numpy()
+    return torch.cat([hidden.double(), scaled, scaled**2, torch.ones_like(x[:, :1])], dim=1).numpy()
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The cost that a path has yet to pay at each checkpoint: a least-squares fit on the network's last layer."""
+    """−log of the weight that a path can expect to gain after each checkpoint, linear in the network's last layer."""
 
     control: Control
-    fits: dict[int, tuple[Array, Array, float, float]]  # the features' mean, coefficients, lowest and highest value
+    fits: dict[int, Array]  # coefficients, by the index of the time
 
     @classmethod
     def fitted(cls, control: Control, x: Array, costs_ahead: Array) -> "Forecast":
-        arrived, fits = np.isfinite(costs_ahead).all(axis=1), {}
-        if not arrived.any():
+        """Fit backward, one stretch at a time: over a short stretch, weights are even enough to be averaged."""
+        arrived = np.flatnonzero(np.isfinite(costs_ahead).all(axis=1))[:FITTED_PATHS]
+        if not len(arrived):
             raise NotConvergedError("No path reached the target, so nothing shows which paths to resample.")
+        stretches = -np.diff(costs_ahead[arrived], append=0.0, axis=1).T
+        fits, later = {}, np.zeros(len(arrived))
         with single_threaded_torch():
-            for index, costs in zip(checkpoints(control.bridge).tolist(), costs_ahead[arrived].T, strict=True):
+            for index, costs in zip(checkpoints(control.bridge)[::-1].tolist(), stretches[::-1], strict=True):
                 features = _features(control, index, x[arrived, index])
-                mean = features.mean(axis=0)
-                centred = features - mean
-                moments = centred.T @ centred
-                ridge = np.diag(RIDGE * moments.diagonal() + 1e-12)
-                coefficients = np.linalg.solve(moments + ridge, centred.T @ (costs - costs.mean()))
-                fitted = centred @ coefficients
-                fits[index] = (mean, coefficients, fitted.min(), fitted.max())
+                seen = costs + later - (costs + later).mean()
+                fits[index] = _soft_fit(features, seen)
+                later = (features @ fits[index]).clip(seen - TRUST, seen + TRUST)
         return cls(control, fits)
 
     def cost(self, index: int, state: Array) -> Array:
-        """Up to a constant, and held to the range that the fit has seen."""
-        mean, coefficients, lowest, highest = self.fits[index]
+        """Up to a constant."""
         with np.errstate(all="ignore"):
-            cost = (_features(self.control, index, state) - mean) @ coefficients
-        return np.nan_to_num(cost, nan=highest).clip(lowest, highest)
+            return np.nan_to_num(_features(self.control, index, state) @ self.fits[index], nan=0, posinf=0, neginf=0)
+
+
+def _soft_fit(features: Array, costs: Array) -> Array:
+    """Coefficients of −log E[exp(−cost) | features], by Fisher scoring from the least-squares fit."""
+    moments = features.T @ features
+    project = np.linalg.solve(moments + np.diag(RIDGE * len(costs) * features.var(axis=0) + 1e-9), features.T)
+    coefficients = project @ costs
+    for _ in range(4):
+        fitted = features @ coefficients
+        coefficients = project @ (fitted - np.expm1(np.minimum(fitted - costs, 1.5)))
+    return coefficients
 
 
 class _ResampledProcess:
@@ -86,11 +96,12 @@ class _ResampledProcess:
             return Step(step.frames, step.log_weight, None if alive.any() else step.survivors)
         parents = None
         if index + 1 in self.forecast.fits:
-            cost = self.forecast.cost(index + 1, step.frames[-1])
-            weights = Weights(self.log_weight - cost)
+            promise = self.log_weight - self.forecast.cost(index + 1, step.frames[-1])
+            promise = np.where(alive, (promise - np.median(promise[alive])).clip(-TRUST, TRUST), -np.inf)
+            weights = Weights(promise)
             if weights.effective_sample_size < RESAMPLE_BELOW * len(state):
                 parents = weights.resample(len(state), rng)
-                self.log_weight = weights.log_mean + cost[parents]
+                self.log_weight = self.log_weight[parents] - promise[parents] + weights.log_mean
         if parents is None and not alive.all():  # split survivors into the free places, sharing their weights
             parents = np.where(alive, np.arange(len(state)), rng.choice(np.flatnonzero(alive), len(state)))
             self.log_weight = self.log_weight[parents] - np.log(np.bincount(parents)[parents])
@@ -101,11 +112,11 @@ def resampled_group(forecast: Forecast, size: int, seed: int, index: int) -> Rec
     """One independent group: its paths, each traced back through its ancestors, and their weights."""
     process = _ResampledProcess(forecast, size)
     starts = process.process.starts(size)
-    steps = [step for _, step in simulate(process, starts, generator(seed, "resampling", index))]
+    origins, steps = zip(*simulate(process, starts, generator(seed, "resampling", index)), strict=True)
     x = np.empty((size, process.n_steps + 1, starts.shape[1]), dtype=np.float32)
     x[:, 0], x[:, len(steps) :], rows = starts, steps[-1].frames[-1][:, None], np.arange(size)
     for n in reversed(range(len(steps) - 1)):
         if (parents := steps[n].survivors) is not None:
             rows = parents[rows]
         x[:, n + 1] = steps[n].frames[-1][rows]
-    return {"x": x, "log_weight": process.log_weight}
+    return {"x": x, "log_weight": process.log_weight, "family": index * size + origins[-1]}

@@ -1,5 +1,6 @@
 """Controlled paths, and the exact answers that their weights give."""
 
+import hashlib
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from openmm_bridge.arrays import Array, generator
+from openmm_bridge.control.trainer import weights_of
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.sampling.weights import Weights
 from openmm_bridge.sde.control import Control
@@ -16,9 +18,10 @@ from openmm_bridge.store import Record
 from openmm_bridge.workers import Workplace
 
 BATCH = 512
-FEWEST_GROUPS = 16
+GROUPS = 16
 FEWEST_PATHS = 100  # effective paths that support an estimate
 SMALLEST_SHARE = 0.02  # of all paths: below it, the few large weights say little about those not drawn
+HEAVIEST_TAIL = 0.7  # Pareto shape of the largest weights; beyond it a mean converges too slowly to have an error
 WELL_WEIGHTED = 0.1  # the share above which resampling has little to gain
 ADVICE = "Train for more rounds or sample more paths; if the drift is stiff, raise steps."
 
@@ -47,6 +50,7 @@ class Paths:
     x: Array  # (path, time, dimension), float32
     log_weight: Array  # (path,)
     group: Array  # (path,): paths of different groups are independent
+    family: Array  # (path,): the starting path that each descends from
     costs_ahead: Array | None = None  # (path, checkpoint): −log of the weight yet to come; None once resampled
 
     @property
@@ -63,20 +67,26 @@ class Paths:
 
     @property
     def effective_sample_size(self) -> float:
-        """How many independent paths of the true bridge the groups are worth, at least."""
-        if not self.hits.any():
-            return 0.0
-        return float(1 / np.square(np.bincount(self.group, self.weights.normalized)).sum())
+        """Kish's count, in which the descendants of one starting path are one path."""
+        return self._families.effective_sample_size
 
     @property
     def problem(self) -> str | None:
         """Why the weights cannot support an answer, if they cannot."""
-        groups, size = int(self.group.max()) + 1, self.effective_sample_size
-        needed = groups / 2 if self.resampled else max(FEWEST_PATHS, SMALLEST_SHARE * groups)
-        if size >= needed:
-            return None
-        counted = "resampled groups" if self.resampled else "paths"
-        return f"The effective sample size is {size:.1f} of {groups} {counted}, and {needed:.0f} are needed. {ADVICE}"
+        count, size = len(self.log_weight), self.effective_sample_size
+        if size < (needed := max(FEWEST_PATHS, SMALLEST_SHARE * count)):
+            return f"The effective sample size is {size:.1f} of {count} paths, and {needed:.0f} are needed. {ADVICE}"
+        logs = np.sort(self._families.log)
+        tail = logs[-int(min(3 * math.sqrt(len(logs)), len(logs) / 5)) :]
+        if (shape := (tail[1:] - tail[0]).mean()) > HEAVIEST_TAIL:  # Hill's estimate
+            return f"A few paths carry too much of the weight (Pareto shape {shape:.2f}). {ADVICE}"
+        return None
+
+    @property
+    def _families(self) -> Weights:
+        logs = np.full(len(self.family), -np.inf)
+        np.logaddexp.at(logs, self.family, self.log_weight)
+        return Weights(logs[np.isfinite(logs)])
 
     def density(self) -> Density:
         """Raises NotConvergedError if the effective sample size cannot support one."""
@@ -112,6 +122,12 @@ def _batch(control: Control, seed: int, index: int) -> Record:
     return {"x": x.astype(np.float32), "log_weight": -ahead[:, 0], "ahead": ahead[:, checkpoints(control.bridge)]}
 
 
+def _name(control: Control, seed: int) -> str:
+    """Tells the batches of one control and seed from any others in the same store."""
+    arrays = [control.bridge.start.numpy(), control.bridge.times, *weights_of(control.network).values()]
+    return f"{seed}-{hashlib.sha256(b''.join(array.tobytes() for array in arrays)).hexdigest()[:12]}"
+
+
 def _joined(records: list[Record]) -> Record:
     return {name: np.concatenate([record[name] for record in records]) for name in records[0]}
 
@@ -120,11 +136,12 @@ def sample(control: Control, n_paths: int = 4096, *, seed: int = 0, workplace: W
     """Run independent paths under the control. More paths with the same seed extend the same sample."""
     if n_paths < 1:
         raise InputError(f"The number of paths must be positive, not {n_paths}.")
-    workplace = workplace or Workplace()
-    tasks = {f"bridges-{k}": partial(tuple, (control, seed, k)) for k in range(math.ceil(n_paths / BATCH))}
+    workplace, name = workplace or Workplace(), _name(control, seed)
+    tasks = {f"bridges-{name}-{k}": partial(tuple, (control, seed, k)) for k in range(math.ceil(n_paths / BATCH))}
     workplace.complete("Sampling", _batch, dict(tasks))
-    found = {name: values[:n_paths] for name, values in _joined([workplace.store[name] for name in tasks]).items()}
-    return Paths(control.bridge.times, found["x"], found["log_weight"], np.arange(n_paths), found["ahead"])
+    found = {key: values[:n_paths] for key, values in _joined([workplace.store[task] for task in tasks]).items()}
+    own = np.arange(n_paths)
+    return Paths(control.bridge.times, found["x"], found["log_weight"], own, own, found["ahead"])
 
 
 def resample(control: Control, pilot: Paths, *, seed: int = 0, workplace: Workplace | None = None) -> Paths:
@@ -133,17 +150,17 @@ def resample(control: Control, pilot: Paths, *, seed: int = 0, workplace: Workpl
         raise InputError("resample needs the independent paths that sample returns.")
     workplace, count = workplace or Workplace(), len(pilot.x)
     forecast = Forecast.fitted(control, pilot.x, pilot.costs_ahead)
-    size = max(BATCH, count // FEWEST_GROUPS)
-    tasks = {f"resampled-{count}-{k}": partial(tuple, (forecast, size, seed, k)) for k in range(FEWEST_GROUPS)}
+    size, name = max(BATCH, count // GROUPS), _name(control, seed)
+    tasks = {f"resampled-{name}-{count}-{k}": partial(tuple, (forecast, size, seed, k)) for k in range(GROUPS)}
     workplace.complete("Resampling", resampled_group, dict(tasks))
-    found = _joined([workplace.store[name] for name in tasks])
-    return Paths(pilot.t, found["x"], found["log_weight"], np.repeat(np.arange(FEWEST_GROUPS), size))
+    found = _joined([workplace.store[task] for task in tasks])
+    return Paths(pilot.t, found["x"], found["log_weight"], np.repeat(np.arange(GROUPS), size), found["family"])
 
 
 def ensemble(control: Control, paths: Paths, *, seed: int = 0, workplace: Workplace | None = None) -> Paths:
     """The weighted paths to take answers from: `paths` if their weights are even enough, otherwise resampled ones."""
-    count = len(paths.x)
-    if paths.effective_sample_size >= WELL_WEIGHTED * count or paths.hits.sum() < FEWEST_PATHS:
+    even = not paths.problem and paths.effective_sample_size >= WELL_WEIGHTED * len(paths.x)
+    if even or paths.hits.sum() < FEWEST_PATHS:
         return paths
     resampled = resample(control, paths, seed=seed, workplace=workplace)
     return paths if resampled.problem and not paths.problem else resampled

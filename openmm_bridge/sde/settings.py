@@ -23,11 +23,11 @@ def complaint(error: ValidationError) -> str:
 
 
 class TrainingTable(Table):
-    rounds: int = Field(120, ge=0)
-    paths: int = Field(96, ge=2)  # in each round
+    rounds: int = Field(60, ge=0)
+    paths: int = Field(64, ge=2)  # in each round
     gradient_steps: int = Field(60, ge=1)
     batch_size: int = Field(512, ge=1)
-    learning_rate: float = Field(5e-3, gt=0, allow_inf_nan=False)
+    learning_rate: float = Field(3e-3, gt=0, allow_inf_nan=False)
     width: int = Field(64, ge=1)
     depth: int = Field(3, ge=1)
     form: Literal["vector", "gradient"] = "vector"

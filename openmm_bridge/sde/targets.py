@@ -85,7 +85,8 @@ class Box(Region):
 
     def guide(self, remaining: Tensor, x: Tensor, noise: Noise) -> Tensor:
         below, above = (self.lower - x).clamp(min=-1e100), (self.upper - x).clamp(max=1e100)
-        return _mean_between(below, above, noise.spreads * remaining.sqrt()) / remaining
+        spreads = noise.spreads * remaining.sqrt()
+        return noise.times(noise.transposed.times(_mean_between(below, above, spreads) / spreads**2))
 
 
 class Ball(Region):
@@ -112,8 +113,9 @@ class Ball(Region):
         offset = x - self.center + 1e-12 * self.radius
         distance = offset.norm(dim=-1, keepdim=True)
         normal = offset / distance
-        spread = noise.transposed.times(normal).norm(dim=-1, keepdim=True) * remaining.sqrt()
-        return normal * _mean_between(-self.radius - distance, self.radius - distance, spread) / remaining
+        across = noise.transposed.times(normal)
+        spread = across.norm(dim=-1, keepdim=True) * remaining.sqrt()
+        return noise.times(across) * _mean_between(-self.radius - distance, self.radius - distance, spread) / spread**2
 
 
 def _mean_between(lower: Tensor, upper: Tensor, spread: Tensor) -> Tensor:
