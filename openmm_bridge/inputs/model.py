@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -54,7 +55,7 @@ def _aligned(reference: Structure, structures: Sequence[Structure], periodic: bo
 
 
 def _template_fault(forcefield: app.ForceField, topology: app.Topology, start: Structure, detail: str) -> InputError:
-    if not (unmatched := forcefield.getUnmatchedResidues(topology)):
+    if "non-identical" in detail or not (unmatched := forcefield.getUnmatchedResidues(topology)):
         return InputError(f"OpenMM cannot build a System for {start.path}: {detail}")
     residue, members = list(start.residues.items())[unmatched[0].index]
     if any(start.atoms[i].is_heavy for i in members[1:]) and not any(start.atoms[i].is_hydrogen for i in members):
@@ -64,24 +65,28 @@ def _template_fault(forcefield: app.ForceField, topology: app.Topology, start: S
     elif residue.is_water or len(members) == 1:
         fix = 'Add a file for water and ions to forcefield, such as "amber14/tip3p.xml".'
     elif residue.name in (*app.PDBFile._standardResidues, "ACE", "NME"):
-        fix = f"Complete its atoms and cap or terminate the chain. {ADD_HYDROGENS}"
+        fix = f"Check that the force field covers it, and that the residue and its chain are complete. {ADD_HYDROGENS}"
     else:
         fix = "Add a force-field file with its parameters, or give the system as a prmtop or as System XML."
     # OpenMM counts residues by position, which would contradict the file's number; the rest is its diagnosis.
-    diagnosis = " ".join(detail.partition(").")[2].partition("For more information")[0].split())
-    return InputError(f"The force field has no template for {residue} in {start.path}. {diagnosis} {fix}")
+    diagnosis = detail.partition(").")[2].partition("For more information")[0].split()
+    return InputError(" ".join([f"The force field has no template for {residue} in {start.path}.", *diagnosis, fix]))
 
 
-def _with_extra_particles(
-    forcefield: app.ForceField, topology: app.Topology, positions: list[Array]
-) -> tuple[app.Topology, list[Array]]:
-    """Add the virtual sites that the templates ask for, at the end of their residues."""
-    if not forcefield.getUnmatchedResidues(topology):
-        return topology, positions
+def _parameterized(
+    forcefield: app.ForceField, topology: app.Topology, positions: list[Array], arguments: dict[str, Any]
+) -> tuple[openmm.System, app.Topology, list[Array]]:
+    """The System, after adding any virtual sites that the templates ask for at the end of their residues."""
+    try:
+        return forcefield.createSystem(topology, **arguments), topology, positions
+    except ValueError as error:
+        if "No template found" not in str(error):
+            raise
     modellers = [app.Modeller(topology, [openmm.Vec3(*r) for r in x.tolist()] * unit.nanometer) for x in positions]
     for modeller in modellers:
         modeller.addExtraParticles(forcefield)
-    return modellers[0].topology, [nanometers(modeller.positions) for modeller in modellers]
+    topology = modellers[0].topology
+    return forcefield.createSystem(topology, **arguments), topology, [nanometers(each.positions) for each in modellers]
 
 
 def _from_forcefield(table: SystemTable, folder: Path, paths: Sequence[Path], temperature: float) -> Model:
@@ -99,8 +104,7 @@ def _from_forcefield(table: SystemTable, folder: Path, paths: Sequence[Path], te
     topology = replace(structures[0], box=start.box if periodic else None).topology()
     forcefield = load_forcefield(*files)
     try:
-        topology, positions = _with_extra_particles(forcefield, topology, positions)
-        system = forcefield.createSystem(topology, **arguments)
+        system, topology, positions = _parameterized(forcefield, topology, positions, arguments)
     except Exception as error:  # OpenMM raises every type here
         if "was never used" in str(error) and (keys := table.given(*_SOLVENT_KEYS)):
             raise InputError(f'system.{keys[0]} needs an implicit solvent, such as "implicit/obc2.xml".') from error
@@ -196,4 +200,6 @@ def build_model(table: SystemTable, folder: Path, paths: Sequence[Path], tempera
     system, notes = prepared(model.system)
     if model.start.box is not None and not system.usesPeriodicBoundaryConditions():
         notes.append(f"The box (CRYST1) of {model.start.path.name} is ignored: the system is not periodic.")
+    if not system.usesPeriodicBoundaryConditions() and any(residue.is_water for residue in model.start.residues):
+        notes.append("The water has no periodic box, so it is a droplet in vacuum.")
     return replace(model, system=system, notes=notes)
