@@ -24,6 +24,7 @@ app = typer.Typer(
 )
 
 JobName = Annotated[str | None, typer.Argument(metavar="JOB", help="A job file, a run folder or a shipped system.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Start = Annotated[Path | None, typer.Option(help="With --end, in place of a job: the structure to start from.")]
 End = Annotated[Path | None, typer.Option(help="The structure to reach.")]
 ForceField = Annotated[list[str] | None, typer.Option(help="With --start: a force-field file. Repeat for several.")]
@@ -134,6 +135,33 @@ def check(
         Settings.from_tables(loaded.options)
         lines.append(f"Engine: {loaded.transition.engine.name}; {loaded.transition.engine.reason}")
     print(*lines, sep="\n")
+
+
+@app.command()
+def report(
+    folder: Folder,
+    picture: Annotated[Path | None, typer.Option(help="Also save the figure of the paths, as a new PNG file.")] = None,
+) -> None:
+    """Write a run's report.html anew, from the files of its folder."""
+    from openmm_bridge.files.report import write_report
+
+    print(f"Written to {write_report(folder, picture)}")
+
+
+@app.command()
+def export(
+    folder: Folder,
+    to: Annotated[
+        str, typer.Option("--format", help="xtc, dcd, netcdf, pdb, deeptime, openpathsampling or westpa.")
+    ] = "xtc",
+    out: Annotated[Path | None, typer.Option(help="A new folder.  [default: DIR/export/KIND-FORMAT]")] = None,
+    controlled: Annotated[bool, typer.Option("--controlled", help="The controlled paths, not the exact ones.")] = False,
+    limit: Annotated[int | None, typer.Option(min=1, help="How many paths.  [default: all; 50 for westpa]")] = None,
+) -> None:
+    """Write a run's paths as trajectory files, or as the inputs of another rate tool."""
+    from openmm_bridge.files.export import export as export_paths
+
+    print(f"Written to {export_paths(folder, to, out, controlled=controlled, limit=limit)}")
 
 
 @app.command()

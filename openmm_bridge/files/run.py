@@ -14,6 +14,7 @@ from openmm_bridge.control.training import train
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files import resources, summary
 from openmm_bridge.files.folder import RunFolder, write_text
+from openmm_bridge.files.report import write_report
 from openmm_bridge.files.trajectories import write_paths, write_structures
 from openmm_bridge.inputs.job import Job
 from openmm_bridge.sampling.controlled import ControlledPaths, sample
@@ -175,7 +176,7 @@ def _run_molecule(
         control = run.train(given)
         controlled = run.sample(control) if "sample" in request.stages else None
         ensemble = run.ensemble(controlled) if controlled and "ensemble" in request.stages else None
-        _finish(folder)
+        write_report(folder.path)
     return Results(folder.summary, folder.problems, control, controlled, ensemble)
 
 
@@ -197,12 +198,8 @@ def _run_sde(job: SdeJob, folder: RunFolder, request: Request, workplace: Workpl
         if "sample" in stages:
             folder.remember(paths=count)
             folder.record("sample", seconds["sample"], problems, **{"density": None} | result)
-        _finish(folder)
+        write_report(folder.path)
     return Results(folder.summary, folder.problems)
-
-
-def _finish(folder: RunFolder) -> None:
-    pass
 
 
 def run(

@@ -1,0 +1,114 @@
+"""A run's paths as ordinary trajectory files, and as the inputs of other rate tools."""
+
+import csv
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import mdtraj
+import openmm
+from mdtraj.formats import HDF5TrajectoryFile
+
+from openmm_bridge.errors import InputError
+from openmm_bridge.files.export_deeptime import write_girsanov
+from openmm_bridge.files.export_westpa import write_states
+from openmm_bridge.files.folder import write_json
+from openmm_bridge.files.reading import PathFile, Row, SavedRun
+from openmm_bridge.files.trajectories import write_structures
+
+SUFFIXES = {"xtc": "xtc", "dcd": "dcd", "netcdf": "nc", "pdb": "pdb", "openpathsampling": "h5"}
+FORMATS = (*SUFFIXES, "deeptime", "westpa")
+_TIMELESS = ("dcd", "pdb")
+
+
+@contextmanager
+def _new_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` once it is written whole. Nothing that exists is replaced."""
+    if path.exists() and not (path.is_dir() and next(path.iterdir(), None) is None):
+        raise InputError(f"{path} already exists, and is left as it is. Choose another --out.")
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as holder:
+        scratch = Path(holder, "export")  # unlike its holder, it gets the user's usual permissions
+        scratch.mkdir()
+        yield scratch
+        scratch.rename(target)  # fails if the target has been filled meanwhile
+
+
+def _write_path(path: Path, run: SavedRun, file: PathFile, row: Row) -> None:
+    x, time, cell = file.read("coordinates", row), file.read("time", row), file.cell(row)
+    try:
+        if path.suffix == ".h5":
+            with HDF5TrajectoryFile(str(path), "w", compression=None) as target:
+                target.topology = run.topology
+                target.write(x, time, velocities=file.read("velocities", row), **cell)
+        else:
+            mdtraj.Trajectory(x, run.topology, time, cell.get("cell_lengths"), cell.get("cell_angles")).save(str(path))
+    except RuntimeError as error:  # how the compiled writers report a failed write
+        raise OSError(f"Writing {path.name} failed, and the disk may be full") from error
+
+
+def _write_trajectories(folder: Path, run: SavedRun, file: PathFile, rows: Iterable[Row], to: str) -> dict[str, Any]:
+    count = 0
+    with ExitStack() as stack:
+
+        def table(name: str, *header: str) -> Any:
+            writer = csv.writer(stack.enter_context((folder / name).open("w", newline="")))
+            writer.writerow(header)
+            return writer
+
+        columns = [name for name in file.columns if name != "first_frame"]
+        index = table("paths.csv", "file", *columns)
+        times = table("times.csv", "path", "frame", "time_ps") if to in _TIMELESS else None
+        for row in rows:
+            name = f"path-{row['path']:06d}.{SUFFIXES[to]}"
+            _write_path(folder / name, run, file, row)
+            index.writerow([name, *(row[column] for column in columns)])
+            if times:
+                times.writerows((row["path"], n, f"{t:.7g}") for n, t in enumerate(file.read("time", row)))
+            count += 1
+    if not count:
+        raise InputError(f"None of the chosen controlled paths reaches {run.transition.end.name}.")
+    return {"n_paths": count}
+
+
+def export(
+    folder: Path | str,
+    to: str = "xtc",
+    out: Path | str | None = None,
+    *,
+    controlled: bool = False,
+    limit: int | None = None,
+) -> Path:
+    """Write the paths of a run into a new folder, and return it.
+
+    `to` is one of FORMATS. The paths are the exact ones unless `controlled`; deeptime always gets the controlled ones.
+    `limit` takes that many, spread evenly through the run.
+    """
+    if to not in FORMATS:
+        raise InputError(f"There is no format {to!r}. The formats are {', '.join(FORMATS)}.")
+    if limit is not None and limit < 1:
+        raise InputError(f"The limit must be at least 1 path, not {limit}.")
+    run = SavedRun.open(folder)
+    if not run.is_molecule:
+        raise InputError(f"{run.path} is the run of an SDE, which has no atoms. Its paths are in bridges.npz.")
+    kind = "controlled" if controlled or to == "deeptime" else "exact"
+    target = run.path / "export" / f"{kind}-{to}" if out is None else Path(out)
+    with run.paths(kind) as file, _new_folder(target) as scratch:
+        transition = run.transition
+        if to == "deeptime":
+            about = write_girsanov(scratch, run, file, limit)
+        elif to == "westpa":
+            about = write_states(scratch, run, file, kind, limit)
+        else:
+            rows = (row for row in file.rows(limit) if to != "openpathsampling" or row.get("reactive", True))
+            about = _write_trajectories(scratch, run, file, rows, to)
+        if to != "deeptime":
+            write_structures(scratch / "topology.pdb", transition, transition.structures[:1])
+        if to in ("openpathsampling", "westpa"):
+            (scratch / "system.xml").write_text(openmm.XmlSerializer.serialize(transition.system), encoding="utf-8")
+        about |= {"frame_steps": transition.frame_steps, **run.summary["job"]}
+        write_json(scratch / "export.json", {"format": to, "paths": kind, **about})
+    return target
