@@ -16,11 +16,14 @@ from openmm_bridge.files.export_deeptime import write_girsanov
 from openmm_bridge.files.export_westpa import write_states
 from openmm_bridge.files.folder import write_json
 from openmm_bridge.files.reading import PathFile, Row, SavedRun
+from openmm_bridge.files.resources import Needs, check_fit
 from openmm_bridge.files.trajectories import write_structures
 
 SUFFIXES = {"xtc": "xtc", "dcd": "dcd", "netcdf": "nc", "pdb": "pdb", "openpathsampling": "h5"}
 FORMATS = (*SUFFIXES, "deeptime", "westpa")
 _TIMELESS = ("dcd", "pdb")
+_BYTES = {"xtc": 6, "pdb": 81, "openpathsampling": 24}  # of an atom in a frame, where it is not three floats
+_FILE_BYTES = 8192
 
 
 @contextmanager
@@ -37,6 +40,11 @@ def _new_folder(path: Path) -> Iterator[Path]:
         scratch.rename(target)  # fails if the target has been filled meanwhile
 
 
+def _check_room(folder: Path, to: str, file: PathFile, rows: Iterable[Row]) -> None:
+    size = sum(row["n_frames"] * file.n_atoms * _BYTES.get(to, 12) + _FILE_BYTES for row in rows)
+    check_fit(Needs(memory=0, disk=size, core_seconds=0), folder)
+
+
 def _write_path(path: Path, run: SavedRun, file: PathFile, row: Row) -> None:
     x, time, cell = file.read("coordinates", row), file.read("time", row), file.cell(row)
     try:
@@ -46,7 +54,7 @@ def _write_path(path: Path, run: SavedRun, file: PathFile, row: Row) -> None:
                 target.write(x, time, velocities=file.read("velocities", row), **cell)
         else:
             mdtraj.Trajectory(x, run.topology, time, cell.get("cell_lengths"), cell.get("cell_angles")).save(str(path))
-    except RuntimeError as error:  # how the compiled writers report a failed write
+    except (RuntimeError, TypeError) as error:  # how the compiled writers report a failed write; DCD's is a TypeError
         raise OSError(f"Writing {path.name} failed, and the disk may be full") from error
 
 
@@ -64,6 +72,7 @@ def _write_trajectories(folder: Path, run: SavedRun, file: PathFile, rows: Itera
         times = table("times.csv", "path", "frame", "time_ps") if to in _TIMELESS else None
         for row in rows:
             name = f"path-{row['path']:06d}.{SUFFIXES[to]}"
+            _check_room(folder, to, file, [row])  # again, since the NetCDF library crashes if the disk fills
             _write_path(folder / name, run, file, row)
             index.writerow([name, *(row[column] for column in columns)])
             if times:
@@ -103,6 +112,7 @@ def export(
         elif to == "westpa":
             about = write_states(scratch, run, file, kind, limit)
         else:
+            _check_room(scratch.parents[1], to, file, file.rows(limit))
             rows = (row for row in file.rows(limit) if to != "openpathsampling" or row.get("reactive", True))
             about = _write_trajectories(scratch, run, file, rows, to)
         if to != "deeptime":

@@ -16,6 +16,7 @@ from openmm_bridge.files.reading import PathFile, Row, SavedRun, crossing
 DEFAULT_PATHS = 50
 STATES_PER_PATH = 8
 LEAST_LOG = -600.0  # of a probability that WESTPA can still split
+MOST_CHANCE = 0.01  # that states from controlled paths hold together
 State = tuple[str, float, Array, Array]  # label, probability, positions, velocities
 
 
@@ -30,7 +31,7 @@ def _bare_context(run: SavedRun) -> openmm.Context:
 
 def _start_states(run: SavedRun, file: PathFile, rows: list[Row], kind: str) -> Iterator[State]:
     """Frames strictly between the states, evenly along each crossing."""
-    transition = run.transition
+    transition, mean = run.transition, sum(row.get("log_weight", 0) / len(rows) for row in rows)
     for row in rows:
         x, v = file.read("coordinates", row), file.read("velocities", row)
         inner = np.arange(len(x))[crossing(transition, transition.space.values(x))][1:-1]
@@ -40,9 +41,8 @@ def _start_states(run: SavedRun, file: PathFile, rows: list[Row], kind: str) -> 
             # In a steady state, the chance to be on the way is the rate times the time that the way takes.
             chance = 1e-12 * run.summary["rate"]["per_second"] * (row["duration_ps"] - transition.frame_interval)
         else:
-            # No rate is known. This is Jensen's lower bound on the chance of a hit, so it cannot inflate the flux.
-            mean = sum(other["log_weight"] for other in rows) / len(rows)
-            chance = run.summary["controlled"]["hit_fraction"] * math.exp(min(max(mean, LEAST_LOG), -math.log(100)))
+            # No rate is known. This is Jensen's lower bound on the chance of a hit within the horizon.
+            chance = min(run.summary["controlled"]["hit_fraction"] * math.exp(max(mean, LEAST_LOG)), MOST_CHANCE)
         for frame in inner[((np.arange(count) + 0.5) * len(inner) / count).astype(int)]:
             yield f"start-{row['path']:06d}-{frame:05d}", chance / count / len(rows), x[frame], v[frame]
 

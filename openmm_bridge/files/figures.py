@@ -116,10 +116,11 @@ def training(history: list[dict[str, float]], reviews: list[dict[str, float]]) -
     figure, row = panels(3, 2.7)
     curves = ("hit_fraction", "Hits (%)", 100), ("cost", "Cost (nats)", 1), ("loss", "Loss", 1)
     for axes, (name, title, scale) in zip(row, curves, strict=True):
-        for records, style in ((history, {"color": FAILED}), (reviews, {"color": CONTROLLED, "ls": "", "marker": "o"})):
+        for records, style, colour in ((history, "-", FAILED), (reviews, "o", CONTROLLED)):
             points = np.array([(r["round"], scale * r[name]) for r in records if name in r]).reshape(-1, 2)
-            axes.plot(points[:, 0], points[:, 1], markersize=4, **style)
+            axes.plot(points[:, 0], points[:, 1], style, color=colour, markersize=4)
         axes.set(title=title, xlabel="Round")
+        axes.locator_params("x", integer=True)
     row[0].set_ylim(-4, 104)
     return figure
 

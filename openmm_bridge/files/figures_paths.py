@@ -89,8 +89,20 @@ class Landscape:
                 axes.add_patch(Rectangle((left, bottom), *size, fill=False, ec=INK, lw=0.8, ls=(0, (4, 3)), zorder=4))
             for x, y in boxes[:1]:
                 plate = {"boxstyle": "round,pad=0.25", "fc": "white", "ec": "none", "alpha": 0.9}
-                place = {"xytext": (0, -7), "textcoords": "offset points", "ha": "center", "va": "top"}
-                axes.annotate(state["name"], (sum(x) / 2, y[1]), weight="bold", bbox=plate, zorder=5, **place)  # type: ignore[arg-type]
+                # A name near an edge runs inward from it.
+                middle = (sum(x) / 2 - xlim[0]) / (xlim[1] - xlim[0])
+                side = 0 if middle < 0.12 else 2 if middle > 0.88 else 1
+                axes.annotate(
+                    state["name"],
+                    ((x[0], sum(x) / 2, x[1])[side], y[1]),
+                    (5 - 5 * side, -7),
+                    textcoords="offset points",
+                    ha=("left", "center", "right")[side],
+                    va="top",
+                    weight="bold",
+                    bbox=plate,
+                    zorder=5,
+                )
         axes.set(xlim=xlim, ylim=ylim)
 
     def _points(self, trace: Trace, view: tuple[int | None, int]) -> Array:
@@ -109,7 +121,8 @@ class Landscape:
             colour = channel_colour(trace.row["channel"]) if kind == "exact" else CONTROLLED
             crossings += lines
             colours += [colour if trace.reactive else FAILED] * len(lines)
-        axes.add_collection(LineCollection(approaches, colors=CONTROLLED, linewidths=0.5, alpha=0.16, zorder=2))
+        pale = float(np.clip(3 / len(sample.traces), 0.18, 0.5))
+        axes.add_collection(LineCollection(approaches, colors=CONTROLLED, linewidths=0.5, alpha=pale, zorder=2))
         axes.add_collection(LineCollection(crossings, colors=colours, linewidths=0.9, alpha=0.6, zorder=3))
         axes.use_sticky_edges = False
         axes.autoscale_view()
