@@ -144,15 +144,19 @@ def sample_paths(run: SavedRun, kind: str, axes: list[Axis]) -> Sample:
 
 
 def _head(path: Path, name: str, count: int) -> Array:
-    """The first `count` rows of an array in an .npz file, without reading the rest."""
+    """The first `count` rows of an array in an .npz file, without holding the rest in memory."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
             np.lib.format.read_magic(file)
             shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
-            if by_columns:
-                raise ValueError(f"{name} is stored by columns")
-            size = min(count, shape[0]) * int(np.prod(shape[1:])) * dtype.itemsize
-            return np.frombuffer(file.read(size), dtype).reshape(-1, *shape[1:])
+            columns, size, start = int(np.prod(shape[1:])), min(count, shape[0]) * dtype.itemsize, file.tell()
+            if not by_columns:
+                return np.frombuffer(file.read(size * columns), dtype).reshape(-1, *shape[1:])
+            content = bytearray()
+            for column in range(columns):
+                file.seek(start + column * shape[0] * dtype.itemsize)
+                content += file.read(size)
+            return np.frombuffer(content, dtype).reshape(-1, *shape[1:], order="F")
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read. Run the job again to rewrite it.") from error
 

@@ -240,6 +240,9 @@ def test_an_sde_run_has_its_report(tmp_path):
     assert f"{density['log_value']:.4f}" in page.text
     with np.load(out / "bridges.npz") as bridges:
         np.testing.assert_allclose(page.player["clips"][1]["values"], bridges["x"][1], rtol=1e-3)
+        by_columns = {name: np.asfortranarray(bridges[name]) for name in ("t", "x", "log_weight")}
+    write_record(out / "bridges.npz", by_columns)  # as numpy lays out the paths of one dimension
+    assert reported(out).player == page.player
     with pytest.raises(bridge.InputError, match="no atoms"):
         export(out)
 
