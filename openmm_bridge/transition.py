@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from openmm_bridge.dynamics.adapter import make_engine
 from openmm_bridge.dynamics.langevin import Bath, Engine
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import positive
-from openmm_bridge.variables.bonds import Rotor, bond_graph, find_rotors
+from openmm_bridge.variables.bonds import Rotor, beyond, bond_graph, find_rotors
 from openmm_bridge.variables.kinds import Torsion, Variable
 from openmm_bridge.variables.soft import SoftDirections
 from openmm_bridge.variables.space import Region, Space, State
@@ -133,7 +134,11 @@ class Transition:
 
     @cached_property
     def graph(self) -> nx.Graph:
-        return bond_graph(self.topology)
+        """The bonds, with each virtual site tied to the first atom that places it."""
+        graph, system = bond_graph(self.topology), self.system
+        sites = filter(system.isVirtualSite, range(system.getNumParticles()))
+        graph.add_edges_from((site, system.getVirtualSite(site).getParticle(0)) for site in sites)
+        return graph
 
     def molecule_of(self, atom: int) -> set[int]:
         return nx.node_connected_component(self.graph, atom)
@@ -158,13 +163,23 @@ class Transition:
         others = [rotor for rotor in self.rotors if not rotor.light and frozenset(rotor.bond) not in named]
         others.sort(key=lambda rotor: sum(distance[atom] for atom in rotor.bond))
         added = [Torsion("torsion " + "-".join(map(str, r.atoms)), r.atoms) for r in others[:ADDED_TORSIONS]]
-        return Space([*variables, *added], self.box)
+        return Space([*variables, *added, *self._puckers()], self.box)
+
+    def _puckers(self) -> list[Torsion]:
+        """How far from flat the three-bonded atoms are, on each bond whose torsion defines a state."""
+        limited = [self.space.variables[column] for region in self.regions for column in region.bounds]
+        centres = sorted(
+            {atom for variable in limited if isinstance(variable, Torsion) for atom in variable.atoms[1:3]}
+        )
+        flat = {centre: sorted(self.graph[centre]) for centre in centres if self.graph.degree[centre] == 3}
+        return [Torsion(f"pucker {centre}", [a, b, centre, c]) for centre, (a, b, c) in flat.items()]
 
     @cached_property
     def rotors(self) -> list[Rotor]:
         """The rotatable bonds of the solute."""
         solute = set(self.solute.tolist())
-        return [rotor for rotor in find_rotors(self.topology, self.system) if rotor.atoms[0] in solute]
+        rotors = [rotor for rotor in find_rotors(self.topology, self.system) if rotor.atoms[0] in solute]
+        return [replace(rotor, side=frozenset(beyond(self.graph, *rotor.bond))) for rotor in rotors]
 
     @cached_property
     def directions(self) -> SoftDirections:
@@ -173,12 +188,8 @@ class Transition:
 
     @cached_property
     def lengths(self) -> Array:
-        """A natural unit for each of the user's variables: a radian, or half of the way between the structures."""
-        start, end = self.space.values(self.structures).astype(float)
-        lengths = np.maximum(np.abs(end - start) / 2, 0.1 * np.maximum(np.abs(start), np.abs(end)))
-        return np.where(
-            self.space.periods > 0, self.space.periods / (2 * np.pi), np.where(lengths > 1e-6, lengths, 0.1)
-        )
+        """The natural unit of each of the user's variables."""
+        return self.space.lengths(self.structures)
 
     @property
     def frame_steps(self) -> int:

@@ -17,14 +17,13 @@ from openmm_bridge.transition import Transition
 from openmm_bridge.variables.soft import Modes
 
 FRAMES_HELD = 2  # the control is refreshed after this many frames
-KNOBS = dict(aim=0.85, hold=0.15)
+AIMED = 0.85  # the share of the horizon by which training wants paths to arrive
 
 
 def features_of(transition: Transition) -> Features:
     """Inputs on which the two structures lie about two units apart."""
-    start, end = transition.full_space.values(transition.structures).astype(float)
-    spreads = np.maximum(np.abs(end - start) / 2, 0.1 * np.maximum(np.abs(start), np.abs(end))) + 1e-6
-    return Features(transition.full_space.periods, (start + end) / 2, spreads)
+    space = transition.full_space
+    return Features(space.periods, space.values(transition.structures).mean(0), space.lengths(transition.structures))
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Push:
 class Control:
     """Steers a transition's dynamics into its end state within `horizon` ps.
 
-    The network aims to arrive somewhat early. Its clock then stops short of zero, so a late path is still driven.
+    The network aims to arrive somewhat early. Its clock is then set back and stopped, so a late path is still driven.
     """
 
     transition: Transition
@@ -69,23 +68,24 @@ class Control:
     @property
     def n_aimed(self) -> int:
         """Refreshes before the time of arrival that training aims for."""
-        return math.ceil(KNOBS["aim"] * self.n_holds)
+        return math.ceil(AIMED * self.n_holds)
 
     def time_left(self, index: int) -> float:
-        """The network's clock at a refresh, when sampling."""
-        left = self.n_aimed - index
-        return (left if left > 0 else KNOBS["hold"] * self.n_holds) * self.hold
+        """The network's clock at a refresh."""
+        return (self.n_aimed - index if index < self.n_aimed else (1 - AIMED) * self.n_holds) * self.hold
 
-    def push(self, left: float, x: Array, v: Array, gradients: bool = False) -> Push:
+    def push(self, left: float, x: Array, v: Array) -> Push:
         """The shift at (x, v), with `left` ps on the network's clock."""
         directions, bath = self.transition.directions, self.transition.bath
-        modes = directions.modes(x, gradients)
-        momenta = modes.components(v.astype(np.float32, copy=False), directions.root_masses) / math.sqrt(bath.kt)
+        modes, root_kt = directions.modes(x), math.sqrt(bath.kt)
+        momenta = modes.components(v.astype(np.float32, copy=False), directions.root_masses) / root_kt
         inputs = np.full(len(x), left, np.float32), modes.values, momenta
-        with torch.no_grad():
+        with torch.inference_mode():
             slopes = self.network.gradient(*(torch.from_numpy(a).to(self.network.scale.device) for a in inputs))
         by_values, by_momenta = (slope.cpu().numpy() for slope in slopes)
-        shift = modes.combine(by_momenta * (bath.kick / math.sqrt(bath.kt)), x.shape[1])
+        # The shift is held, so it should be right for the middle of the hold, by when the costate has moved on.
+        held = by_momenta - 0.5 * self.hold * root_kt * (by_values[:, None] @ modes.slopes)[:, 0]
+        shift = modes.combine(held * (bath.kick / root_kt), x.shape[1])
         return Push(shift, modes, inputs[0], momenta, by_values, by_momenta)
 
     def to_record(self) -> Record:
@@ -117,7 +117,7 @@ class Control:
 
 @dataclass(frozen=True)
 class Steered:
-    """Paths under a control, each stopping once it is in the end state. A state is (x, v), shaped (path, 2, atom, 3)."""
+    """Paths under a control, each stopping in the end state. A state is (x, v), shaped (path, 2, atom, 3)."""
 
     control: Control
 

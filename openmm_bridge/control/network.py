@@ -7,6 +7,8 @@ import torch
 
 from openmm_bridge.arrays import Array
 
+MOMENTUM = 0.3  # scales the input: driven momenta reach several times their thermal size
+
 
 def perceptron(sizes: list[int], rng: np.random.Generator) -> torch.nn.Sequential:
     """SiLU layers, drawn from `rng` alone, whose output starts at zero."""
@@ -29,11 +31,9 @@ class Features(torch.nn.Module):
     rates: torch.Tensor
     periodic: torch.Tensor
 
-    def __init__(self, periods: Array, centres: Array, spreads: Array) -> None:
+    def __init__(self, periods: Array, centres: Array, lengths: Array) -> None:
         super().__init__()
-        periodic = periods > 0
-        rates = np.where(periodic, 2 * np.pi / np.where(periodic, periods, 1), 1 / spreads)
-        for name, value in {"centres": centres, "rates": rates, "periodic": periodic}.items():
+        for name, value in {"centres": centres, "rates": 1 / lengths, "periodic": periods > 0}.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
@@ -91,6 +91,3 @@ class ValueNetwork(torch.nn.Module):
             back = (back * slope) @ layer.weight
         count = values.shape[1]
         return self.features.pull_back(values, back[:, 3:-count]), MOMENTUM * back[:, -count:]
-
-
-MOMENTUM = 0.3  # driven momenta reach several times their thermal size

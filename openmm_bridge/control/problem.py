@@ -1,11 +1,14 @@
 """Consistency targets for a molecule's control.
 
-The backward sweep runs in Cartesian space. The network's gradient is lifted into it along the soft directions, and
-the targets are projected back on them. Costates are held as (position, velocity) pairs, shaped (2, path, atom, 3).
+Paths run to the aimed time of arrival, where V is −pull × the distance left to the end structure. The backward sweep
+runs in Cartesian space: the network's gradient is lifted into it along the soft modes, and the targets are projected
+back on them. A costate is a (position, velocity) pair shaped (2, path, atom, 3).
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,11 +19,16 @@ from openmm_bridge.control.network import ValueNetwork
 from openmm_bridge.control.rollout import Step, simulate, sweep
 from openmm_bridge.control.route import Route
 from openmm_bridge.control.trainer import Lesson, Outcome
+from openmm_bridge.variables.soft import Modes
 from openmm_bridge.workers import Workplace
 
-K = dict(
-    memory=0.2, tau=0.1, free=0.1, ease=0.88, soft=0.2, want=0.9, gain=0.1, floor=1.0, huber=1.0, clip=8.0, minpull=0.0
-)
+T = TypeVar("T")
+SHARDS = 2  # a rollout's paths run in this many fixed parts, so that results do not depend on the cores
+MEMORY = 0.2  # ps that a target looks ahead. Longer is noisier; shorter sees the stiffness of an unrelaxed twist
+LEVER = 0.1  # ps: an error in the position's costate counts as the error in the momentum's that it makes in this time
+ROUNDING = 0.7  # the penalty turns quadratic within this distance, since the last stretch runs downhill unaided
+FREE_SHARE = 0.1  # of the penalty, in the end, for a variable that the end state leaves free
+SMALL_COST = 9.0  # nats/ps: errors in a weaker control than this are no longer measured against its size
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,13 @@ class _Recorded:
 
     def step(self, index: int, state: Array, rng: np.random.Generator) -> Step:
         control, x, v = self.control, state[:, 0].copy(), state[:, 1].copy()
-        push = control.push((self.n_steps - index) * control.hold, x, v, gradients=True)
+        push = control.push(control.time_left(index), x, v)
         segment = control.transition.engine.advance(x, v, rng, control.hold_steps, shift=push.shift, record=True)
-        speeds = push.modes.slopes() * math.sqrt(control.transition.bath.kt)
-        push = replace(push, modes=replace(push.modes, gradients=None))
-        return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, memo=(push, speeds, segment.tape))
+        return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, memo=(push, segment.tape))
+
+
+def _joined(outcomes: Sequence[Outcome]) -> Outcome:
+    return Outcome(np.concatenate([o.hits for o in outcomes]), np.concatenate([o.costs for o in outcomes]))
 
 
 @dataclass(frozen=True)
@@ -49,72 +59,72 @@ class MolecularProblem:
     control: Control
     route: Route
     starts: Array  # (draw, 2, atom, 3)
-    paths: int  # in each shard of a rollout
-    shards: int
+    paths: int  # in a rollout
     workplace: Workplace
 
-    def _each_shard(self, function, network: ValueNetwork, rng: np.random.Generator, *arguments: object) -> list:
-        tasks = [(replace(self.control, network=network), child, *arguments) for child in rng.spawn(self.shards)]
-        return list(self.workplace.map(function, tasks, local=True))
+    def _each_shard(
+        self, function: Callable[..., T], network: ValueNetwork, count: int, rng: np.random.Generator, *more: Any
+    ) -> list[T]:
+        control, starts = replace(self.control, network=network), rng.permutation(self.starts)[:count]
+        shards = zip(np.array_split(starts, SHARDS), rng.spawn(SHARDS), strict=True)
+        return list(self.workplace.map(function, [(control, *shard, *more) for shard in shards], local=True))
 
     def _terminal(self, values: Array, progress: float) -> Array:
-        """The gradient, by the user's variables, of minus the distance that is left."""
+        """Minus the gradient, by the user's variables, of the distance that is left."""
         region, lengths = self.control.transition.regions[1], self.control.transition.lengths
-        # Variables that the end state leaves free pick the channel early on, and then matter less.
-        shares = np.full(len(lengths), 1 + (K["free"] - 1) * min(1, 2 * progress))
+        # Free variables pick the channel early on, and would then only add to the cost.
+        shares = np.full(len(lengths), np.interp(progress, [0, 0.5], [1, FREE_SHARE]))
         shares[list(region.bounds)] = 1
         scaled = self.route.remaining(values) * shares / lengths
-        return scaled * shares / lengths / np.sqrt(np.square(scaled).sum(1, keepdims=True) + K["soft"] ** 2)
+        return scaled * shares / lengths / np.sqrt(np.square(scaled).sum(1, keepdims=True) + ROUNDING**2)
 
-    def _rollout(self, control: Control, rng: np.random.Generator, progress: float) -> tuple[list[Array], Outcome]:
+    def _rollout(
+        self, control: Control, start: Array, rng: np.random.Generator, progress: float
+    ) -> tuple[list[Array], Outcome]:
         transition, root_kt = control.transition, math.sqrt(control.transition.bath.kt)
-        directions, n_atoms = transition.directions, self.starts.shape[2]
-        start = self.starts[rng.choice(len(self.starts), self.paths, replace=False)]
+        directions = transition.directions
         steps = [step for _, step in simulate(_Recorded(control), start, rng)]
-        pushes, speeds, tapes = zip(*(step.memo for step in steps), strict=True)
+        pushes, tapes = zip(*(step.memo for step in steps), strict=True)
 
-        def lift(push_modes, by_positions: Array, by_momenta: Array) -> Array:
+        def lift(modes: Modes, by_values: Array, by_momenta: Array) -> Array:
+            by_positions = (by_values[:, None] @ modes.slopes[:, : by_values.shape[1]])[:, 0] * root_kt
             scale = directions.root_masses / root_kt
-            return np.stack([push_modes.combine(by, n_atoms, scale) for by in (by_positions, by_momenta)])
+            return np.stack([modes.combine(by, start.shape[2], scale) for by in (by_positions, by_momenta)])
 
-        def pull_back(n: int, costate: Array) -> Array:
-            return np.stack(transition.engine.pull_back(tapes[n], *costate))
-
-        def current(n: int) -> Array:
-            push = pushes[n]
-            return lift(push.modes, (push.by_values[:, None] @ speeds[n])[:, 0], push.by_momenta)
-
-        last = directions.modes(steps[-1].frames[-1, :, 0].copy(), gradients=True)
-        slope = float(control.network.pull) * self._terminal(last.values, progress)
-        by_positions = (slope[:, None] @ last.slopes()[:, : slope.shape[1]])[:, 0].astype(np.float32) * root_kt
-        terminal = lift(last, by_positions, np.zeros_like(by_positions))
-        rho = math.exp(-control.hold / K["memory"])
-        targets = np.empty((2, len(steps), *pushes[0].momenta.shape), np.float32)
-        for n, costate in sweep(terminal, len(steps), pull_back, current, lambda n: rho):
+        last = directions.modes(steps[-1].frames[-1, :, 0].copy())
+        slope = (float(control.network.pull) * self._terminal(last.values, progress)).astype(np.float32)
+        rho = math.exp(-control.hold / MEMORY)
+        targets = np.empty((2, len(steps), *last.values.shape), np.float32)
+        for n, costate in sweep(
+            lift(last, slope, np.zeros_like(last.values)),
+            len(steps),
+            lambda n, costate: np.stack(transition.engine.pull_back(tapes[n], *costate)),
+            lambda n: lift(pushes[n].modes, pushes[n].by_values, pushes[n].by_momenta),
+            lambda n: rho,
+        ):
             for half in range(2):
                 targets[half, n] = pushes[n].modes.components(costate[half], directions.inverse_root_masses * root_kt)
-        values = np.stack([*(push.modes.values for push in pushes), last.values])
-        arrived = np.maximum.accumulate(transition.regions[1].contains(values))
+        inputs = zip(*((p.left, p.modes.values, p.momenta, p.modes.slopes * root_kt) for p in pushes), strict=True)
+        columns = [*map(np.stack, inputs), *targets]
+        arrived = np.maximum.accumulate(transition.regions[1].contains(np.concatenate([columns[1], last.values[None]])))
         costs = -(np.stack([step.log_weight for step in steps]) * ~arrived[:-1]).sum(0)
-        columns = [np.stack([p.left for p in pushes]), values[:-1], np.stack([p.momenta for p in pushes])]
-        columns += [np.stack(speeds), *targets]
         return [column.reshape(-1, *column.shape[2:]) for column in columns], Outcome(arrived[-1], costs)
 
     def lesson(self, network: ValueNetwork, rng: np.random.Generator, progress: float) -> Lesson:
-        columns, outcomes = zip(*self._each_shard(self._rollout, network, rng, progress), strict=True)
-        outcome = _joined(outcomes)
-        return Lesson(tuple(torch.from_numpy(np.concatenate(parts)) for parts in zip(*columns, strict=True)), outcome)
+        columns, outcomes = zip(*self._each_shard(self._rollout, network, self.paths, rng, progress), strict=True)
+        samples = tuple(torch.from_numpy(np.concatenate(parts)) for parts in zip(*columns, strict=True))
+        return Lesson(samples, _joined(outcomes))
 
     def loss(self, network: ValueNetwork, *samples: torch.Tensor) -> torch.Tensor:
+        """A Huber loss relative to the control's size: near the barrier, a few targets are enormous."""
         left, values, momenta, speeds, position_target, momentum_target = samples
         by_values, by_momenta = network.gradient(left, values, momenta)
-        guess = torch.cat([K["tau"] * (by_values[:, :, None] * speeds).sum(1), by_momenta], 1)
-        error = guess - torch.cat([K["tau"] * position_target, momentum_target], 1)
-        size = guess.detach().square().sum(1) + K["floor"] ** 2 / self.control.transition.bath.friction * 9
-        return ((error.square().sum(1) + K["huber"] * size).sqrt() * size.rsqrt()).mean()
+        guess = torch.cat([LEVER * (by_values[:, :, None] * speeds).sum(1), by_momenta], 1)
+        error = guess - torch.cat([LEVER * position_target, momentum_target], 1)
+        size = guess.detach().square().sum(1) + SMALL_COST / self.control.transition.bath.friction
+        return (error.square().sum(1) / size + 1).sqrt().mean()
 
-    def _sample(self, control: Control, rng: np.random.Generator) -> Outcome:
-        start = self.starts[rng.choice(len(self.starts), min(len(self.starts), 2 * self.paths), replace=False)]
+    def _sample(self, control: Control, start: Array, rng: np.random.Generator) -> Outcome:
         hits, costs = np.zeros(len(start), bool), np.zeros(len(start))
         for paths, step in simulate(Steered(control), start, rng):
             hits[paths] = step.memo
@@ -122,13 +132,9 @@ class MolecularProblem:
         return Outcome(hits, costs)
 
     def review(self, network: ValueNetwork, rng: np.random.Generator) -> Outcome:
-        return _joined(self._each_shard(self._sample, network, rng))
+        return _joined(self._each_shard(self._sample, network, len(self.starts), rng))
 
     def adapt(self, network: ValueNetwork, hit_fraction: float, progress: float) -> None:
         """Pull harder if paths still fall short once the network has had time to learn."""
         if progress > 0.25:
             network.pull *= float(np.interp(hit_fraction, [0.2, 0.9, 0.97], [1.6, 1.15, 1.0]))
-
-
-def _joined(outcomes) -> Outcome:
-    return Outcome(np.concatenate([o.hits for o in outcomes]), np.concatenate([o.costs for o in outcomes]))

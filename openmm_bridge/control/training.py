@@ -1,6 +1,5 @@
 """Training a molecule's control from nothing."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import Control, features_of
 from openmm_bridge.control.network import ValueNetwork
-from openmm_bridge.control.problem import MolecularProblem
+from openmm_bridge.control.problem import SHARDS, MolecularProblem
 from openmm_bridge.control.route import Route
 from openmm_bridge.control.trainer import Schedule, fit
 from openmm_bridge.equilibrium.ladders import Coordinates, Ladders, climb
@@ -20,9 +19,7 @@ from openmm_bridge.store import Record
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
-SHARDS = 2  # a rollout's paths run in this many fixed parts, so that results do not depend on the cores
 RUNG_ENTROPY = 3.0  # kT by which even the lowest rung of a ladder lies above zero
-T = dict(gs=20, bs=512, lr=6e-3, pull=1.0)
 
 
 def _survey(transition: Transition, settings: TrainingSettings, seed: int, workplace: Workplace) -> Record:
@@ -42,8 +39,8 @@ def _survey(transition: Transition, settings: TrainingSettings, seed: int, workp
 def _horizon(transition: Transition, route: Route, starts: Array) -> float:
     """Time enough to cover the route at thermal speed a few times over, and to keep friction's toll small."""
     limited = list(transition.regions[1].bounds)
-    modes = transition.directions.modes(starts[:32, 0].copy(), gradients=True)
-    speeds = np.sqrt(np.square(modes.slopes()).sum(2).mean(0) * transition.bath.kt)[limited]
+    modes = transition.directions.modes(starts[:32, 0].copy())
+    speeds = np.sqrt(np.square(modes.slopes).sum(2).mean(0) * transition.bath.kt)[limited]
     flight = np.linalg.norm(np.abs(route.remaining(modes.values)).mean(0)[limited] / (speeds + 1e-6))
     return float(np.clip(round(2 * max(2.2 * flight, transition.bath.friction * flight**2 / 10)) / 2, 2, 10))
 
@@ -74,10 +71,10 @@ def train(
     network = ValueNetwork(features_of(transition), horizon, settings.width, generator(seed, "network"))
     # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
     # the soft modes leaks into the stiff ones faster than the bath takes it.
-    network.pull.fill_(max(ladders.barrier - RUNG_ENTROPY, 4.0) * (4 + 3 / transition.bath.friction) * T["pull"])
+    network.pull.fill_(max(ladders.barrier - RUNG_ENTROPY, 4.0) * (4.4 + 3.6 / transition.bath.friction))
     network.scale.fill_(0.25 * float(network.pull))
     control = Control(transition, network.to(device), horizon)
-    problem = MolecularProblem(control, route, survey["starts"], math.ceil(settings.paths / SHARDS), SHARDS, workplace)
-    schedule = Schedule(settings.rounds, T["gs"], T["bs"], T["lr"], reviews=min(10, settings.rounds))
+    problem = MolecularProblem(control, route, survey["starts"], settings.paths, workplace)
+    schedule = Schedule(settings.rounds, batch_size=512, learning_rate=6e-3, reviews=min(10, settings.rounds))
     training = fit(problem, network, schedule, seed, workplace)
     return replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.equilibrium.walkers import Moves, Walkers
+from openmm_bridge.equilibrium.walkers import TRIES, Moves, Walkers
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
@@ -105,6 +105,7 @@ class Ladders:
         boosts = shares[:, None] / RUNGS * np.exp(lifted)
         boosts[-2:, [0, -1]] *= 4  # the states' own weights enter every rate
         self._boosts, self._offsets = boosts.ravel(), RUNGS * np.arange(count)
+        self.least_bias = -float(np.log(boosts.max(1).sum()))
 
     def profile(self, ladder: int) -> Array:
         """A ladder's heights. Unseen rungs are put a little above the highest, which draws walkers on to them."""
@@ -158,13 +159,13 @@ def walk(
 ) -> Walk:
     """Move walkers under the bias, calling `visit` after each cycle."""
     transition = ladders.coordinates.transition
-    walkers = Walkers(Moves(transition), state, transition.full_space, ladders.bias)
-    values = [walkers.values]
+    walkers = Walkers(Moves(transition), state, transition.full_space, ladders.bias, ladders.least_bias)
+    values = [walkers.values.copy()]
     for _ in range(cycles):
-        walkers.jump(rng, C["tries"])
-        for _ in range(C["glides"]):
-            walkers.glide(rng, C["frames"] * transition.frame_steps)
-        values.append(walkers.values)
+        walkers.jump(rng, TRIES)
+        for _ in range(2):
+            walkers.glide(rng, 2 * transition.frame_steps)
+        values.append(walkers.values.copy())
         visit(walkers)
     return Walk(np.stack(values), walkers.state())
 
@@ -184,6 +185,3 @@ def climb(
         if index >= 9 and np.ptp(barriers[-4:]) < 1.5:
             break
     return ladders, streams
-
-
-C = dict(tries=2, glides=2, frames=2)

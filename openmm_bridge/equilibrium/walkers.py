@@ -21,6 +21,7 @@ from openmm_bridge.variables.kinds import Torsion
 from openmm_bridge.variables.space import Space
 
 FRICTION = 4.0  # 1/ps: equilibrium does not depend on it, and this mixes both energy and positions quickly
+TRIES = 8  # turns tried in a cycle
 _NO_VELOCITIES = np.empty((0, 0, 0), np.float32)
 
 
@@ -50,29 +51,37 @@ class Moves:
 
 
 class Walkers:
-    """Replicas that sample equilibrium × exp(−bias), where `bias` maps the values of `space` to kT."""
+    """Replicas that sample equilibrium × exp(−bias). `bias` maps values of `space` to kT, never under `least_bias`."""
 
-    def __init__(self, moves: Moves, state: Array, space: Space, bias: Callable[[Array], Array]) -> None:
-        self.moves, self.space, self.bias = moves, space, bias
+    def __init__(
+        self, moves: Moves, state: Array, space: Space, bias: Callable[[Array], Array], least_bias: float
+    ) -> None:
+        self.moves, self.space, self.bias, self.least_bias = moves, space, bias, least_bias
         self.x, self.v = np.array(state[:, 0], np.float32), np.array(state[:, 1], np.float32)
         self.values = space.values(self.x)
         self.biases = bias(self.values)
 
     def _accept(self, x: Array, log_odds: Array | float, rng: np.random.Generator) -> Array:
-        values = self.space.values(x)
+        """Apply the Metropolis rule to trial positions, and return which walkers pass."""
+        allowed = log_odds + self.biases + rng.exponential(size=len(x))
+        rows = np.flatnonzero(allowed > self.least_bias)  # the others fail whatever their bias, NaN among them
+        if not len(rows):
+            return rows
+        values = self.space.values(x if len(rows) == len(x) else x[rows])
         biases = self.bias(values)
-        accepted = log_odds + (self.biases - biases) > -rng.exponential(size=len(x))
-        self.values = np.where(accepted[:, None], values, self.values)
-        self.biases = np.where(accepted, biases, self.biases)
-        return accepted
+        passed = biases < allowed[rows]
+        rows = rows[passed]
+        self.values[rows], self.biases[rows] = values[passed], biases[passed]
+        return rows
 
     def glide(self, rng: np.random.Generator, steps: int, bath: Bath | None = None) -> None:
         """Try `steps` steps of dynamics."""
         engine = self.moves.engine
         segment = engine.advance(self.x, self.v, rng, steps, bath=bath or self.moves.bath)
         x, v = segment.x[0].astype(np.float32, copy=False), segment.v[0].astype(np.float32, copy=False)
-        refused = np.flatnonzero(~self._accept(x, 0.0, rng))
-        if len(refused):
+        refused = np.ones(len(x), bool)
+        refused[self._accept(x, 0.0, rng)] = False
+        if refused.any():
             x[refused] = self.x[refused]
             v[refused] = engine.reverse(self.x[refused], self.v[refused])
         self.x, self.v = x, v
@@ -82,31 +91,24 @@ class Walkers:
         moves, engine, count = self.moves, self.moves.engine, len(self.x)
         if not len(moves.bonds):
             return
-        energies = engine.energies(self.x)
-        # Velocities lag by half a kick, which does not turn with the atoms: take it out, and put the new one back.
-        half_kick = (0.5 * engine.bath.timestep * engine.inverse_masses).astype(np.float32)
-        moved = np.zeros(count, bool)
-        for _ in range(tries):
-            bonds = np.searchsorted(moves.cumulative_odds[:-1], rng.random((2, count)))
-            angles = rng.uniform(-np.pi, np.pi, (2, count)) * rng.choice([1, 1, 0.2], (2, count))
-            angles[1] *= rng.random(count) < 0.3
+        bonds = np.searchsorted(moves.cumulative_odds[:-1], rng.random((tries, count, 2)))
+        angles = rng.uniform(-np.pi, np.pi, bonds.shape) * rng.choice([1, 1, 0.2], bonds.shape)
+        angles[:, :, 1] *= rng.random((tries, count)) < 0.3
+        before, energies, made = self.x.copy(), engine.energies(self.x), np.zeros((tries, count), bool)
+        for attempt in range(tries):
             trial = self.x.copy()
-            for chosen, angle in zip(bonds, angles, strict=True):
-                turn(trial, _NO_VELOCITIES, moves.bonds, moves.sides, chosen, angle)
+            turn(trial, _NO_VELOCITIES, moves.bonds, moves.sides, bonds[attempt], angles[attempt])
             trial_energies = engine.energies(trial)
-            clash = ~np.isfinite(trial_energies)
-            trial[clash] = self.x[clash]
-            log_odds = np.where(clash, -np.inf, (energies - trial_energies) / engine.bath.kt)
-            accepted = np.flatnonzero(self._accept(trial, log_odds, rng))
-            if len(first := accepted[~moved[accepted]]):
-                self.v[first] += half_kick * engine.forces(self.x[first])
-            x, v = self.x[accepted], self.v[accepted]
-            for chosen, angle in zip(bonds[:, accepted], angles[:, accepted], strict=True):
-                turn(x, v, moves.bonds, moves.sides, chosen, angle)
-            self.x[accepted], self.v[accepted], moved[accepted] = x, v, True
-            energies[accepted] = trial_energies[accepted]
-        if moved.any():
-            self.v[moved] -= half_kick * engine.forces(self.x[moved])
+            rows = self._accept(trial, (energies - trial_energies) / engine.bath.kt, rng)
+            self.x[rows], energies[rows], made[attempt, rows] = trial[rows], trial_energies[rows], True
+        if len(rows := np.flatnonzero(made.any(0))):
+            # Velocities lag by half a kick, which does not turn with the atoms: take it out, and put the new one in.
+            half_kick = (0.5 * engine.bath.timestep * engine.inverse_masses).astype(np.float32)
+            x = before[rows]
+            v = (self.v[rows] + half_kick * engine.forces(x)).astype(np.float32, copy=False)
+            turns = (np.hstack(array[:, rows]) for array in (bonds, angles * made[:, :, None]))
+            turn(x, v, moves.bonds, moves.sides, *turns)
+            self.v[rows] = v - half_kick * engine.forces(x)
 
     def state(self) -> Array:
         """(x, v) shaped (walker, 2, atom, 3), without the drift that would cost float32 its digits."""
@@ -117,7 +119,7 @@ def _confined(transition: Transition, state: int, replicas: Array) -> Walkers:
     def wall(values: Array) -> Array:
         return np.where(transition.regions[state].contains(values), 0, 1e30)
 
-    return Walkers(Moves(transition), replicas, transition.space, wall)
+    return Walkers(Moves(transition), replicas, transition.space, wall, 0.0)
 
 
 def settle(transition: Transition, state: int, count: int, rng: np.random.Generator) -> Array:
@@ -137,6 +139,6 @@ def draw_starts(transition: Transition, count: int, rng: np.random.Generator, cy
     """Independent equilibrium draws from the whole start state, as (x, v) shaped (draw, 2, atom, 3)."""
     walkers = _confined(transition, 0, settle(transition, 0, count, rng))
     for _ in range(cycles):
-        walkers.jump(rng, 4)
+        walkers.jump(rng, TRIES)
         walkers.glide(rng, 4 * transition.frame_steps)
     return walkers.state()

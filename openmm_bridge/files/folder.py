@@ -54,7 +54,9 @@ class RunFolder:
 
     def _check_owner(self, identity: dict[str, Any]) -> None:
         self.manifest = self._read(MANIFEST)
-        if self.manifest:
+        if self.manifest and not any(self.path.glob("work/*")) and not (self.path / SUMMARY).exists():
+            self.manifest = {}  # that run stopped before its first result, so a mended job may take its place
+        elif self.manifest:
             for name, value in identity.items():
                 if self.manifest["identity"].get(name) != value:
                     raise InputError(f"{self.path} holds a run with a different {name}. Choose another --out.")

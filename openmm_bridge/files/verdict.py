@@ -43,12 +43,12 @@ def findings(summary: dict[str, Any]) -> list[str]:
         lines.append(f"Log transition {density['kind']}: {density['log_value']:.4f} ± {density['relative_error']:.4f}")
     if ensemble := summary.get("ensemble"):
         start, end = (state["name"] for state in summary["job"]["states"])
-        duration, difference = ensemble["mean_duration_ps"], ensemble["free_energy_difference_kj_per_mol"]
+        duration, gap = ensemble["mean_duration_ps"], ensemble["free_energy_difference_kj_per_mol"]
         lines += [
             f"Exact paths: {ensemble['n_paths']}, worth {ensemble['effective_sample_size']:.0f} independent ones; "
             f"mean duration {duration['value']:.3g} ± {duration['standard_error']:.1g} ps",
             *(f"Channel {n}: {_channel(c, summary['job']['variables'])}" for n, c in enumerate(ensemble["channels"])),
-            f"Free energy of {end} above {start}: {difference['value']:.2f} ± {difference['standard_error']:.2f} kJ/mol",
+            f"Free energy of {end} above {start}: {gap['value']:.2f} ± {gap['standard_error']:.2f} kJ/mol",
             f"Rate {start} → {end}: {_rate(summary['rate'])}",
             f"Rate {end} → {start}: {_rate(summary['reverse_rate'])}",
         ]

@@ -10,10 +10,10 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.sampling.tally import Estimate, grouped_mean
 from openmm_bridge.transition import Transition
 
-LANDMARKS = 2000  # paths that shape the channels; the others join their nearest
-BANDWIDTH = 0.2  # in each variable's natural unit, a radian for a torsion
+LANDMARKS = 3000  # paths that shape the channels; the others join their nearest
+BANDWIDTH = 0.15  # in each variable's natural unit, a radian for a torsion
 NEIGHBOURS = 20
-VALLEY = 0.5  # two peaks are separate if the density between them falls below this share of the lower one
+VALLEY = 0.75  # two peaks are separate if the density between them falls below this share of the lower one
 MIN_SHARE = 0.01
 
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from openmm_bridge.arrays import Array, generator
-from openmm_bridge.equilibrium.ladders import Coordinates, Ladders, climb
+from openmm_bridge.equilibrium.ladders import Coordinates, climb
 from openmm_bridge.equilibrium.walkers import settle
+from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.sampling.committor import Committor
 from openmm_bridge.sampling.paths import Paths
 from openmm_bridge.sampling.plan import Plan, explore
 from openmm_bridge.sampling.tally import stall_message, weight_cap
-from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.store import Record, nest, part
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace, single_threaded_torch
 
 MIN_LESSONS, MAX_LESSONS = 4, 10  # rounds of shots that teach the committor
-SHOT_FRAMES = 4.0  # frames of shooting for each walker's cycle: about as much work as the cycle itself
+SHOT_FRAMES = 2.0  # frames of shooting for each walker's cycle: about a third of a batch's work
 STORED_FRAMES = 30  # a typical path keeps at least this many frames, if it has them
 BATCH_BYTES = 2e8  # of frames that a batch may hold
 

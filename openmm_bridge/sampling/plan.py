@@ -25,12 +25,11 @@ from openmm_bridge.transition import Transition
 
 SPREAD_SHARE = 0.15  # of the shots ignore the committor: they correct it, and find what it does not know of
 BARRIER_LOGIT = 2.0
-S = dict(power=1.5, q=0.8)
 
 
 def _focus(logit: Array) -> Array:
     """About the chance that a frame lies on a transition path, widened in case the committor is off."""
-    return np.cosh(np.clip(logit.astype(float) / 2, -200, 200)) ** -S["power"]
+    return np.cosh(np.clip(logit.astype(float) / 2, -200, 200)) ** -1.5
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Plan:
         own, outside = self.ladders.weights(place), place.side == 0
         density = weights / own * outside / (weights / own).sum()  # of the walkers, under this plan's bias
         barrier = own[outside & (np.abs(place.logit) < BARRIER_LOGIT)]
-        limit = float(np.quantile(barrier if len(barrier) else own, S["q"]))
+        limit = float(np.quantile(barrier if len(barrier) else own, 0.8))
         gain = share * (1 - SPREAD_SHARE) / max(density @ (_focus(place.logit) * np.minimum(own / limit, 1)), 1e-9)
         floor = share * SPREAD_SHARE / max(density.sum(), 0.1)
         return replace(self, gain=float(gain), limit=limit, floor=float(floor))

@@ -55,7 +55,7 @@ class Shots:
 def shoot(
     transition: Transition, origin: Array, score: Score, rng: np.random.Generator, max_frames: int, stride: int = 0
 ) -> Shots:
-    """Shoot from the states `origin`, (shot, 2, atom, 3). Every `stride`-th frame and the last is kept; 0 keeps none."""
+    """Shoot from `origin`, (shot, 2, atom, 3). Every `stride`-th frame and the last is kept; 0 keeps none."""
     engine, space, count = transition.engine, transition.full_space, len(origin)
     x = np.concatenate([origin[:, 0], origin[:, 0]])
     v = np.concatenate([origin[:, 1], engine.reverse(x[:count], origin[:, 1].copy())]) if count else x

@@ -28,6 +28,10 @@ class Rotor:
     def bond(self) -> tuple[int, int]:
         return self.atoms[1], self.atoms[2]
 
+    def turns(self, torsion: Sequence[int]) -> bool:
+        """Whether a torsion's four atoms measure the turn of this bond."""
+        return set(torsion[1:3]) == set(self.bond) and (torsion[0] in self.side) != (torsion[3] in self.side)
+
 
 def bond_graph(topology: app.Topology) -> nx.Graph:
     graph = nx.Graph()
@@ -49,16 +53,18 @@ def _torsion_barriers(system: openmm.System) -> dict[frozenset[int], float]:
     return barriers
 
 
+def beyond(graph: nx.Graph, near: int, far: int) -> set[int]:
+    """The atoms on the far side of a bond."""
+    return nx.node_connected_component(nx.restricted_view(graph, [], [(near, far)]), far)
+
+
 def find_rotors(topology: app.Topology, system: openmm.System) -> list[Rotor]:
     """Every rotatable bond, in the order of its atoms."""
     graph, barriers = bond_graph(topology), _torsion_barriers(system)
     numbers = [atom.element.atomic_number if atom.element else 0 for atom in topology.atoms()]
 
-    def beyond(near: int, far: int) -> set[int]:
-        return nx.node_connected_component(nx.restricted_view(graph, [], [(near, far)]), far)
-
     def bulk(centre: int, branch: int) -> tuple[int, int]:
-        return sum(numbers[atom] for atom in beyond(centre, branch)), -branch
+        return sum(numbers[atom] for atom in beyond(graph, centre, branch)), -branch
 
     def is_amide(carbon: int, nitrogen: int) -> bool:
         carbonyl = any(numbers[atom] == 8 and graph.degree[atom] == 1 for atom in graph[carbon])
@@ -73,7 +79,7 @@ def find_rotors(topology: app.Topology, system: openmm.System) -> list[Rotor]:
         rotors.append(
             Rotor(
                 atoms=(first, j, k, last),
-                side=frozenset(beyond(j, k)),
+                side=frozenset(beyond(graph, j, k)),
                 stiff=barriers[frozenset((j, k))] > STIFF_BARRIER or is_amide(j, k) or is_amide(k, j),
                 light=any(max(tip) <= 1 for tip in tips),
                 symmetric=any(len(tip) == 3 and len(set(tip)) == 1 for tip in tips),

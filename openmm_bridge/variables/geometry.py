@@ -123,17 +123,19 @@ def _turned(r: Vector, axis: Vector, cosine: float, sine: float) -> Vector:
 
 @kernel
 def turn(x: Array, v: Array, bonds: Array, sides: Array, chosen: Array, angles: Array) -> None:
-    """In each frame, turn one side of its `chosen` bond, in place. Velocities turn too, unless `v` is empty."""
+    """Turn one side of each of a frame's `chosen` bonds in order, in place. `v` turns too, unless it is empty."""
     for f in range(len(x)):
-        bond = chosen[f]
-        axis, pivot = _axis(x, f, bonds[bond, 0], bonds[bond, 1]), _get(x, f, bonds[bond, 1])
-        cosine, sine = math.cos(angles[f]), math.sin(angles[f])
-        for atom in range(x.shape[1]):
-            if sides[bond, atom]:
-                arm = _turned(_plus(_get(x, f, atom), -1.0, pivot), axis, cosine, sine)
-                x[f, atom, 0], x[f, atom, 1], x[f, atom, 2] = _plus(pivot, 1.0, arm)
-                if v.size:
-                    v[f, atom, 0], v[f, atom, 1], v[f, atom, 2] = _turned(_get(v, f, atom), axis, cosine, sine)
+        for bond, angle in zip(chosen[f], angles[f]):  # noqa: B905
+            if angle == 0:
+                continue
+            axis, pivot = _axis(x, f, bonds[bond, 0], bonds[bond, 1]), _get(x, f, bonds[bond, 1])
+            cosine, sine = math.cos(angle), math.sin(angle)
+            for atom in range(x.shape[1]):
+                if sides[bond, atom]:
+                    arm = _turned(_plus(_get(x, f, atom), -1.0, pivot), axis, cosine, sine)
+                    x[f, atom, 0], x[f, atom, 1], x[f, atom, 2] = _plus(pivot, 1.0, arm)
+                    if v.size:
+                        v[f, atom, 0], v[f, atom, 1], v[f, atom, 2] = _turned(_get(v, f, atom), axis, cosine, sine)
 
 
 @kernel

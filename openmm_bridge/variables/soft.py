@@ -17,6 +17,7 @@ from openmm_bridge.variables.geometry import orthonormalize, twists
 from openmm_bridge.variables.kinds import Torsion
 from openmm_bridge.variables.space import Space
 
+PROJECTED, GRADIENT = -1, -2
 TWIST_SHARE = 0.02  # of a variable's velocity variance: with less, twists say nothing about it
 
 
@@ -31,16 +32,13 @@ class Layout:
     twist_of: Array
 
 
-PROJECTED, GRADIENT = -1, -2
-
-
 @dataclass(frozen=True)
 class Modes:
     """The soft directions of a batch of frames."""
 
     values: Array  # (frame, variable)
     basis: Array  # (frame, mode, 3 × solute atom): orthonormal, or zero where a mode repeats others
-    gradients: Array | None  # (frame, variable, 3 × solute atom): ∇ξ / √m
+    slopes: Array  # (frame, variable, mode): the change of each variable along each mode
     layout: Layout
 
     def _solute(self, vectors: Array) -> Array:
@@ -60,11 +58,6 @@ class Modes:
         padded[:, self.layout.atoms] = vectors
         return padded
 
-    def slopes(self) -> Array:
-        """The change of each variable along each mode, shaped (frame, variable, mode)."""
-        assert self.gradients is not None
-        return self.gradients @ self.basis.transpose(0, 2, 1)
-
 
 class SoftDirections:
     """Finds the modes of a space's variables."""
@@ -81,8 +74,7 @@ class SoftDirections:
         cls, space: Space, rotors: Sequence[Rotor], atoms: Array, masses: Array, structures: Array
     ) -> "SoftDirections":
         """Pick each variable's kind of direction from how it behaves in the given structures."""
-        by_bond = {frozenset(rotor.bond): rotor for rotor in rotors}
-        own = [by_bond.get(frozenset(v.atoms[1:3])) if isinstance(v, Torsion) else None for v in space.variables]
+        own = [next((r for r in rotors if isinstance(v, Torsion) and r.turns(v.atoms)), None) for v in space.variables]
 
         def directions(others: Array) -> SoftDirections:
             extra = [rotor for rotor in rotors if not rotor.light] if (others == PROJECTED).any() else []
@@ -91,8 +83,7 @@ class SoftDirections:
             return cls(space, Layout(atoms, masses[atoms], *rotor_tables(used, atoms), twist_of))
 
         trial = directions(np.full(len(space), PROJECTED))
-        gradients = trial.modes(structures, gradients=True).gradients
-        assert gradients is not None
+        _, gradients = trial._measure(structures)
         share = np.square(gradients @ trial._twist_basis(structures)).sum(2) / (np.square(gradients).sum(2) + 1e-30)
         twisty = (share.max(0) > TWIST_SHARE) & np.array([rotor is None for rotor in own])
         return directions(np.where(twisty, PROJECTED, GRADIENT))
@@ -108,22 +99,20 @@ class SoftDirections:
         orthonormalize(rows)
         return rows.transpose(0, 2, 1)
 
-    def modes(self, x: Array, gradients: bool = False) -> Modes:
-        """The modes at frames x. `gradients` asks for what `Modes.slopes` needs."""
-        twist_of, slopes = self.layout.twist_of, None
-        if gradients or (twist_of < 0).any():
-            slopes = np.zeros((len(x), len(self.space), *x.shape[1:]), np.float32)
-        values = self.space.values(x, slopes)
-        if slopes is not None:
-            slopes = slopes if x.shape[1] == len(self.layout.atoms) else slopes[:, :, self.layout.atoms]
-            slopes = slopes.reshape(len(x), len(self.space), -1) * self.inverse_root_masses
-        if slopes is None or (twist_of >= 0).all():
-            basis = self._twists(x).take(twist_of, axis=1)
-        else:
-            basis = slopes.copy()
-            basis[:, twist_of >= 0] = self._twists(x)[:, twist_of[twist_of >= 0]]
-            if (projected := twist_of == PROJECTED).any():
-                span = self._twist_basis(x)
-                basis[:, projected] = slopes[:, projected] @ span @ span.transpose(0, 2, 1)
+    def _measure(self, x: Array) -> tuple[Array, Array]:
+        """The values, and ∇ξ/√m shaped (frame, variable, 3 × solute atom)."""
+        gradients = np.zeros((len(x), len(self.space), *x.shape[1:]), np.float32)
+        values = self.space.values(x, gradients)
+        gradients = gradients if x.shape[1] == len(self.layout.atoms) else gradients[:, :, self.layout.atoms]
+        return values, gradients.reshape(len(x), len(self.space), -1) * self.inverse_root_masses
+
+    def modes(self, x: Array) -> Modes:
+        """The modes at frames x."""
+        twist_of, (values, gradients) = self.layout.twist_of, self._measure(x)
+        basis = gradients.copy()
+        basis[:, twist_of >= 0] = self._twists(x)[:, twist_of[twist_of >= 0]]
+        if (projected := twist_of == PROJECTED).any():
+            span = self._twist_basis(x)
+            basis[:, projected] = gradients[:, projected] @ span @ span.transpose(0, 2, 1)
         orthonormalize(basis)
-        return Modes(values, basis, slopes, self.layout)
+        return Modes(values, basis, gradients @ basis.transpose(0, 2, 1), self.layout)

@@ -41,6 +41,12 @@ class Space:
             values[:, column] = variable.values(frames, None if gradients is None else gradients[:, column])
         return values.reshape(*x.shape[:-2], len(self))
 
+    def lengths(self, structures: Array) -> Array:
+        """A natural unit for each variable: a radian of its period, or half of the way between two structures."""
+        start, end = self.values(structures).astype(float)
+        lengths = np.maximum(np.abs(end - start) / 2, 0.1 * np.maximum(np.abs(start), np.abs(end)))
+        return np.where(self.periods > 0, self.periods / (2 * np.pi), np.where(lengths > 1e-6, lengths, 0.1))
+
     def difference(self, a: Array, b: Array) -> Array:
         """a − b, the short way round."""
         periods = np.where(self.periods > 0, self.periods, 1)
