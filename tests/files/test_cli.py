@@ -1,0 +1,162 @@
+"""The command line and the run folder, as users meet them."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import mdtraj
+import numpy as np
+import pytest
+from filelock import FileLock
+from mdtraj.formats import HDF5TrajectoryFile
+from toys import QUICK, write_chain_job
+
+from openmm_bridge import cli
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run a command in an empty folder. Returns its status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["openmm-bridge", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return (stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def copied_run(chain_run, tmp_path):
+    return Path(shutil.copytree(chain_run, tmp_path / "copy"))
+
+
+def table(path):
+    with path.open(newline="") as file:
+        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_files_agree_with_the_summary_when_read_with_mdtraj_alone(chain_run):
+    summary = json.loads((chain_run / "summary.json").read_text())
+    assert summary["format_version"] == 1
+    assert set(summary["seconds"]) == {"train", "sample", "ensemble"}
+    assert summary["rate"]["mfpt_ns"] * summary["rate"]["per_second"] == pytest.approx(1e9)
+    for name, section in (("controlled", "controlled"), ("paths", "ensemble")):
+        frames, rows = mdtraj.load(chain_run / f"{name}.h5"), table(chain_run / f"{name}.csv")
+        torsion = np.abs(np.degrees(mdtraj.compute_dihedrals(frames, [[0, 1, 2, 3]])[:, 0]))
+        assert len(rows) == summary[section]["n_paths"]
+        assert sum(row["n_frames"] for row in rows) == len(frames)
+        for row in rows:
+            path = slice(int(row["first_frame"]), int(row["first_frame"] + row["n_frames"]))
+            assert torsion[path][0] > 149.99
+            assert (torsion[path].min() < 30) == row.get("reactive", True)
+            assert frames.time[path][-1] == pytest.approx(row.get("duration_ps", 0.01 * (row["n_frames"] - 1)))
+        with HDF5TrajectoryFile(chain_run / f"{name}.h5") as file:
+            assert 14 * np.mean(file.read().velocities ** 2) == pytest.approx(2.494, rel=0.2)
+    assert len({row["group"] for row in rows}) >= 16
+    weights = np.exp([row["log_weight"] for row in table(chain_run / "controlled.csv") if row["reactive"]])
+    assert summary["controlled"]["effective_sample_size"] == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
+    assert mdtraj.load(chain_run / "transition_states_0.pdb").n_frames > 1
+
+
+def test_stage_by_stage_gives_the_files_of_one_run(command, chain_run, tmp_path):
+    job, out = write_chain_job(tmp_path / "job"), tmp_path / "runs" / "chain"
+    for stage, made, absent in (("train", "control.npz", "controlled.h5"), ("sample", "controlled.h5", "paths.h5")):
+        assert command(stage, job)[0] == 0
+        assert (out / made).exists()
+        assert not (out / absent).exists()
+    status, printed, _ = command("ensemble", out)
+    assert status == 0
+    assert "Rate trans → cis" in printed
+    for name in ("controlled.csv", "paths.csv"):
+        assert (out / name).read_bytes() == (chain_run / name).read_bytes()
+
+
+def test_asking_for_more_extends_a_run_and_asking_for_less_drops_nothing(command, copied_run):
+    before = {name: table(copied_run / name) for name in ("controlled.csv", "paths.csv")}
+    batches = {path: path.stat().st_mtime_ns for path in copied_run.glob("work/**/*.npz")}
+    assert command("sample", copied_run, "--paths", 400)[0] == command("run", copied_run, "--paths", 1500)[0] == 0
+    assert command("run", copied_run)[0] == 0
+    assert table(copied_run / "controlled.csv")[:256] == before["controlled.csv"]
+    assert len(table(copied_run / "controlled.csv")) == 400
+    assert len(table(copied_run / "paths.csv")) >= 1500 > len(before["paths.csv"])
+    assert {path: path.stat().st_mtime_ns for path in batches} == batches
+
+
+def test_folders_that_are_not_this_runs_are_left_untouched(command, copied_run, tmp_path):
+    other = write_chain_job(tmp_path / "other")
+    other.write_text(other.read_text().replace("300 K", "310 K"))
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "paths.csv").write_text("my own")
+    before = snapshot(tmp_path)
+    for arguments, message in [
+        ((other, "--out", copied_run), "different job"),
+        ((copied_run, "--seed", 5), "different seed"),
+        (("double-well", "--out", copied_run), "different job"),
+        ((other, "--out", tmp_path / "mine"), "paths.csv is in the way"),
+    ]:
+        status, _, error = command("run", *arguments)
+        assert (status, message in error) == (2, True), error
+    with FileLock(copied_run / ".lock"):
+        status, _, error = command("run", copied_run)
+    assert (status, "Another run is using" in error) == (2, True)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_failed_check_gives_status_3_and_no_rate(command, chain_run, tmp_path):
+    job = write_chain_job(
+        tmp_path, QUICK.replace("walkers = 64\ncycles = 60", "walkers = 16\ncycles = 8\nmax_batches = 4")
+    )
+    status, printed, error = command("run", job, "--out", "out", "--control", chain_run / "control.npz")
+    assert (status, "Raise max_batches" in error, "Rate" in printed) == (3, True, False)
+    assert "rate" not in json.loads(Path("out/summary.json").read_text())
+    assert [path.name for path in Path("out").glob("*.h5")] == ["controlled.h5"]
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments", "message"),
+    [
+        (("rounds", "round"), (), "Unknown key"),
+        (('"5 fs"', '"80 fs"'), (), "time step"),
+        (("[training]", '[training]\ndevice = "abacus"'), (), "cannot use device"),
+        (("", ""), ("--paths", 900_000_000), "GB"),
+        (("", ""), ("--control", "missing.npz"), "missing.npz"),
+        (("", ""), ("--start", "a.pdb"), "either a job"),
+    ],
+)
+def test_bad_input_gives_one_message_and_the_mended_job_runs(command, tmp_path, change, arguments, message):
+    job = write_chain_job(tmp_path)
+    job.write_text(job.read_text().replace(*change))
+    status, _, error = command("run", job, *arguments)
+    (line,) = [line for line in error.splitlines() if line.startswith("Error: ")]
+    assert (status, message in line) == (2, True), line
+    mended = write_chain_job(tmp_path, "[training]\nrounds = 1\nequilibration = 4")
+    status, _, error = command("train", mended)
+    assert (status, "Training stalled" in error) == (3, True)  # one round is too few, and the run says so
+
+
+def test_a_file_from_a_later_release_is_refused(command, copied_run):
+    manifest = copied_run / "run.json"
+    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
+    status, _, error = command("run", copied_run)
+    assert (status, "upgrade" in error) == (2, True)
+
+
+def test_check_and_systems(command):
+    assert "Engine: batched" in command("check", "alanine-dipeptide")[1]
+    assert {"proline", "double-well"} <= {line.split()[0] for line in command("systems")[1].splitlines()}
+    assert not Path("runs").exists()
+
+
+def test_help_imports_no_heavy_library():
+    code = "import sys, openmm_bridge.cli; print({'numpy', 'torch', 'openmm', 'numba'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

@@ -1,0 +1,122 @@
+import copy
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from openmm import app, unit
+from toys import chain, chain_terms, mean_of, path_values
+
+import openmm_bridge as bridge
+from openmm_bridge.equilibrium.walkers import draw_starts
+
+QUICK = bridge.SamplingSettings(equilibration=20)
+
+
+def scaled(control, factor):
+    network = copy.deepcopy(control.network)
+    network.scale *= factor
+    return replace(control, network=network)
+
+
+def test_training_turns_rare_hits_into_sure_ones(chain_control):
+    plain, steered = (bridge.sample(chain(), scaled(chain_control, f), 512, QUICK) for f in (0, 1))
+    assert plain.hit_fraction < 0.06
+    assert steered.hit_fraction > 0.95
+    assert steered.mean_cost > -np.log(0.06)
+    start, end = chain().regions
+    for values, reactive in zip(path_values(steered), steered.reactive, strict=True):
+        assert start.contains(values[:1]).all()
+        assert end.contains(values).any() == reactive
+        assert not end.contains(values[:-2]).any()
+
+
+@pytest.mark.parametrize(("engine", "count", "factor"), [("batched", 8192, 0.25), ("openmm", 1024, 0.25)])
+def test_weights_undo_a_mild_control(chain_control, engine, count, factor):
+    def swing(paths):
+        return np.array([np.cos(values[-1, 0]) for values in path_values(paths)])
+
+    control = replace(scaled(chain_control, factor), horizon=0.3)
+    steered = bridge.sample(chain(engine=engine), control, count, bridge.SamplingSettings(equilibration=6), seed=1)
+    plain = mean_of(swing(bridge.sample(chain(), scaled(control, 0), 16384, bridge.SamplingSettings(equilibration=6))))
+    weights, swings = np.exp(steered.log_weights), swing(steered)
+    assert mean_of(swings).sigmas(plain.value, plain.error) > 5
+    assert mean_of(weights).sigmas(1, 0) < 3.5
+    assert mean_of(weights * (swings - plain.value)).sigmas(0, plain.error) < 3.5
+
+
+def test_a_larger_request_begins_with_the_smaller_one(chain_control):
+    small, large = (bridge.sample(chain(), chain_control, count, QUICK, seed=3) for count in (10, 300))
+    np.testing.assert_array_equal(small.paths().x, large.paths().x[: len(small.paths().x)])
+    assert [len(trajectory) for trajectory in small.to_mdtraj()] == large.paths().n_frames[:10].tolist()
+
+
+def test_a_saved_control_is_plain_arrays_and_knows_its_system(chain_control, tmp_path):
+    chain_control.save(path := tmp_path / "control.npz")
+    with np.load(path, allow_pickle=False) as file:
+        assert dict(file)["format_version"] == 1
+    again = bridge.Control.load(path, chain())
+    first, second = (bridge.sample(chain(), control, 8, QUICK).log_weights for control in (chain_control, again))
+    np.testing.assert_array_equal(first, second)
+    with pytest.raises(bridge.InputError, match="different system"):
+        bridge.Control.load(path, chain(chain_terms(barrier=15)))
+    with pytest.raises(bridge.InputError, match="different set of variables"):
+        bridge.Control.load(path, chain(variables=[bridge.Torsion("a", [0, 1, 2, 3]), bridge.Distance("d", [0, 4])]))
+    np.savez(path, format_version=1, about=np.array([print], object))
+    with pytest.raises(bridge.InputError, match="not a readable"):
+        bridge.Control.load(path, chain())
+
+
+def test_distances_and_shapes_can_be_the_variables():
+    plain = chain()
+    variables = [bridge.Distance("d", [0, 3]), bridge.RMSD("rmsd", range(4), plain.structures[1])]
+    states = [
+        bridge.State(state.name, state.positions, {"d": ends * unit.nanometer})
+        for state, ends in zip(plain.states, ([0.37, 0.5], [0.1, 0.275]), strict=True)
+    ]
+    options = {"friction": 5 / unit.picosecond, "timestep": 5 * unit.femtosecond}
+    transition = bridge.Transition(plain.system, plain.topology, variables, *states, **options)
+    control = bridge.train(transition, bridge.TrainingSettings(rounds=30, paths=64, equilibration=40))
+    assert bridge.sample(transition, control, 256, QUICK).hit_fraction > 0.9
+
+
+class TestIntegrator:
+    def simulation(self, control, transition=None):
+        transition, integrator = transition or chain(), bridge.ControlledLangevinIntegrator(control)
+        integrator.setRandomNumberSeed(7)
+        return app.Simulation(transition.topology, transition.system, integrator), integrator
+
+    def begin(self, simulation, state):
+        simulation.context.setPositions(state[0].astype(float))
+        simulation.context.setVelocities(state[1].astype(float))
+        simulation.integrator.reset()
+
+    def test_hits_and_cost_match_the_batched_sampler(self, chain_control):
+        (simulation, integrator), hits, costs = self.simulation(chain_control), [], []
+        for state in draw_starts(chain(), 60, np.random.default_rng(0), 20):
+            self.begin(simulation, state)
+            simulation.step(400)
+            hits.append(integrator.arrival_time is not None)
+            costs.append(-integrator.log_weight)
+        expected = mean_of(-bridge.sample(chain(), chain_control, 512, QUICK).log_weights)
+        assert np.mean(hits) > 0.9
+        assert mean_of(costs).sigmas(expected.value, expected.error) < 4
+
+    def test_reporters_do_not_change_the_path_and_the_control_ends(self, chain_control):
+        results, state = [], draw_starts(chain(), 1, np.random.default_rng(0), 5)[0]
+        for interval in (400, 7):
+            (simulation, integrator), text = self.simulation(chain_control), io.StringIO()
+            simulation.reporters.append(app.StateDataReporter(text, interval, step=True))
+            self.begin(simulation, state)
+            simulation.step(400)
+            results.append((integrator.log_weight, integrator.state()[0].tolist()))
+            assert len(text.getvalue().splitlines()) == 1 + 400 // interval
+            simulation.step(100)
+            assert integrator.log_weight == results[-1][0] != 0
+        assert results[0] == results[1]
+
+    def test_another_system_is_refused(self, chain_control):
+        simulation, _ = self.simulation(chain_control, chain(chain_terms(barrier=15)))
+        simulation.context.setPositions(chain().structures[0])
+        with pytest.raises(bridge.InputError, match="different System"):
+            simulation.step(1)

@@ -1,0 +1,127 @@
+import mdtraj
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from openmm import unit
+from toys import DEGREE, dipeptide
+
+from openmm_bridge import RMSD, Angle, Distance, InputError, RadiusOfGyration, State, TorchVariable, Torsion
+from openmm_bridge.equilibrium.walkers import draw_starts
+from openmm_bridge.variables.bonds import rotor_tables
+from openmm_bridge.variables.geometry import turn
+from openmm_bridge.variables.soft import GRADIENT, PROJECTED, SoftDirections
+from openmm_bridge.variables.space import Region, Space
+
+
+@pytest.fixture(scope="module")
+def alanine():
+    transition = dipeptide()
+    return transition, draw_starts(transition, 256, np.random.default_rng(0), 40)
+
+
+def every_kind(transition):
+    phi = transition.space.variables[0].atoms
+    heavy = [atom.index for atom in transition.topology.atoms() if atom.element.atomic_number > 1]
+    return [
+        Torsion("torsion", phi),
+        Angle("angle", phi[1:]),
+        Distance("distance", [heavy[0], heavy[-1]]),
+        RMSD("rmsd", heavy, transition.structures[1]),
+        RadiusOfGyration("gyration", heavy),
+        TorchVariable("custom", heavy[:5], lambda x: (x[:, 0] - x[:, 4]).square().sum(1)),
+    ]
+
+
+def test_values_match_mdtraj(alanine):
+    transition, starts = alanine
+    variables, topology = every_kind(transition), mdtraj.Topology.from_openmm(transition.topology)
+    frames, heavy = mdtraj.Trajectory(starts[:, 0].copy(), topology), list(variables[3].atoms)
+    expected = [
+        mdtraj.compute_dihedrals(frames, [variables[0].atoms])[:, 0],
+        mdtraj.compute_angles(frames, [variables[1].atoms])[:, 0],
+        mdtraj.compute_distances(frames, [variables[2].atoms])[:, 0],
+        mdtraj.rmsd(frames[:], mdtraj.Trajectory(transition.structures[1], topology), atom_indices=heavy),
+        mdtraj.compute_rg(frames.atom_slice(heavy)),
+        mdtraj.compute_distances(frames, [[heavy[0], heavy[4]]])[:, 0] ** 2,
+    ]
+    np.testing.assert_allclose(Space(variables).values(starts[:, 0]).T, expected, atol=2e-5)
+
+
+def test_gradients_match_a_finite_difference(alanine):
+    transition, starts = alanine
+    space, x = Space(every_kind(transition)), starts[:16, 0].copy()
+    gradients = np.zeros((len(x), len(space), *x.shape[1:]), np.float32)
+    space.values(x, gradients)
+    step = 2e-4 * np.random.default_rng(1).standard_normal(x.shape)
+    expected = space.difference(space.values(x + step), space.values(x - step)) / 2
+    np.testing.assert_allclose(np.einsum("fvac,fac->fv", gradients, step), expected, atol=2e-6)
+
+
+@given(st.lists(st.integers(-3, 3), min_size=12, max_size=12))
+def test_periodic_images_change_nothing(images):
+    box = np.array([[3.0, 0, 0], [0.5, 3.0, 0], [-0.4, 0.7, 2.5]])
+    x = 0.2 * np.random.default_rng(0).standard_normal((4, 3))
+    variables = [Torsion("t", [0, 1, 2, 3]), Angle("a", [0, 1, 2]), Distance("d", [0, 3])]
+    moved = x + np.reshape(images, (4, 3)) @ box
+    np.testing.assert_allclose(Space(variables, box).values(moved), Space(variables).values(x), atol=1e-4)
+
+
+@given(st.integers(-360, 360), st.integers(2, 358), st.integers(-720, 720), st.booleans())
+def test_a_periodic_range_holds_what_counting_upward_reaches(low, width, value, wrap_high):
+    high = low + width - 360 * wrap_high
+    region = Region(State("s", [], {"t": (low * DEGREE, high * DEGREE)}), Space([Torsion("t", range(4))]))
+    reached = {angle % 360 for angle in range(low, low + width)}
+    assert region.contains(np.radians([[value + 0.5]]))[0] == (value % 360 in reached)
+
+
+def test_rotors_of_a_peptide(alanine):
+    rotors = alanine[0].rotors
+    kinds = sorted((rotor.stiff, rotor.symmetric) for rotor in rotors)
+    assert kinds == [(False, False)] * 2 + [(False, True)] * 3 + [(True, False)] * 2  # phi and psi, methyls, amides
+    assert len(alanine[0].full_space) == 5  # both amides join phi and psi, as does the pucker of phi's nitrogen
+
+
+def test_a_turn_changes_its_own_torsion_alone(alanine):
+    transition, starts = alanine
+    space = Space([Torsion(str(n), rotor.atoms) for n, rotor in enumerate(transition.rotors)])
+    count = len(space)
+    before = starts[:count, 0].copy()
+    after, tables = before.copy(), rotor_tables(transition.rotors, np.arange(before.shape[1]))
+    turn(after, np.empty((0, 0, 0), np.float32), *tables, np.arange(count)[:, None], np.full((count, 1), 0.7))
+    change = space.difference(space.values(after), space.values(before))
+    np.testing.assert_allclose(change, 0.7 * np.eye(count), atol=1e-4)
+
+
+def test_soft_directions_are_orthonormal_free_of_rigid_motion_and_thermal(alanine):
+    transition, starts = alanine
+    variables = [*every_kind(transition)[:3], Torsion("same bond", [*transition.space.variables[0].atoms[:3], 9])]
+    masses, x, v = transition.engine.masses, starts[:, 0].copy(), starts[:, 1].copy()
+    directions = SoftDirections.choose(Space(variables), transition.rotors, transition.solute, masses, x[:2])
+    assert directions.layout.twist_of.tolist() == [0, GRADIENT, PROJECTED, 0]
+    modes = directions.modes(x)
+    np.testing.assert_allclose(modes.basis @ modes.basis.transpose(0, 2, 1) - np.diag([1, 1, 1, 0]), 0, atol=1e-4)
+    momenta = (modes.basis * directions.root_masses).reshape(len(x), 4, -1, 3)
+    np.testing.assert_allclose(momenta.sum(2), 0, atol=1e-4)
+    np.testing.assert_allclose(np.cross(x[:, None], momenta).sum(2), 0, atol=1e-4)
+    energy = modes.components(v, directions.root_masses)[:, [0, 2]] ** 2 / transition.bath.kt
+    assert abs(energy.mean() - 1) < 4 * np.sqrt(2 / energy.size)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Torsion("t", [0, 1, 2]), "needs 4 atoms"),
+        (lambda: Distance("d", [1, 1]), "twice"),
+        (lambda: Space([TorchVariable("c", [0], torch.sum)]).values(np.zeros((2, 1, 3))), "one value for each frame"),
+        (lambda: Region(State("s", [], {"d": (0.1, 0.2)}), Space([Distance("d", [0, 1])])), "needs a unit"),
+        (lambda: Region(State("s", [], {"d": [2, 1] * unit.nanometer}), Space([Distance("d", [0, 1])])), "low, then"),
+        (lambda: dipeptide(start=(-175, 50)), "overlap"),
+        (lambda: dipeptide(start=(-175, -130)), "structure of state negative lies outside"),
+        (lambda: dipeptide(friction=1), "friction = 1 needs a unit"),
+    ],
+)
+def test_faults_name_their_cause(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
