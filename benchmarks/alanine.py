@@ -1,0 +1,77 @@
+"""Whole runs of alanine dipeptide in vacuum: python benchmarks/alanine.py [CASE ...] [--seeds 1 2 3] [--out DIR]"""
+
+import argparse
+import csv
+import tempfile
+from pathlib import Path
+
+import mdtraj
+import numpy as np
+from measure import command, header, passage, row, summary
+
+from openmm_bridge.inputs.locate import find_job
+
+UNCONSTRAINED = {'"hbonds"': '"none"', '"2 fs"': '"1 fs"'}
+# Each case is the shipped job with some words changed, and the stage that it runs to.
+CASES = {
+    "friction-1": ("run", UNCONSTRAINED),
+    "friction-20": ("run", UNCONSTRAINED | {'"1 /ps"': '"20 /ps"'}),
+    "500K": ("run", UNCONSTRAINED | {'"300 K"': '"500 K"'}),
+    "hbonds": ("run", {}),
+    "narrow": ("run", UNCONSTRAINED | {'"-175 deg", "-50 deg"': '"-100 deg", "-60 deg"'}),
+    "reverse": ("run", UNCONSTRAINED | {'from = "c7eq"': 'from = "c7ax"', 'to = "c7ax"': 'to = "c7eq"'}),
+    "c5": ("sample", UNCONSTRAINED | {"c7eq.pdb": "c5.pdb", '"-50 deg"': '"-130 deg"'}),
+}
+
+
+def write_job(case: str, folder: Path) -> Path:
+    source = find_job("alanine-dipeptide")
+    text = source.read_text().replace('structure = "', f'structure = "{source.parent.as_posix()}/')
+    for old, new in CASES[case][1].items():
+        assert old in text
+        text = text.replace(old, new)
+    (folder / f"{case}.toml").write_text(text)
+    return folder / f"{case}.toml"
+
+
+def psi_at_barrier(stem: Path) -> np.ndarray:
+    """psi where each path last crosses phi = 0, or NaN if it never does."""
+    frames = mdtraj.load(stem.with_suffix(".h5"))
+    phi, psi = mdtraj.compute_phi(frames)[1][:, 0], mdtraj.compute_psi(frames)[1][:, 0]
+    with stem.with_suffix(".csv").open() as file:
+        firsts = [int(line["first_frame"]) for line in csv.DictReader(file)]
+    crossed = np.flatnonzero((phi[:-1] * phi[1:] < 0) & (np.abs(phi[1:]) < 1) & (np.diff(frames.time) > 0)) + 1
+    result = np.full(len(firsts), np.nan)
+    result[np.searchsorted(firsts, crossed, side="right") - 1] = psi[crossed]
+    return result
+
+
+def measure(case: str, seed: int, folder: Path) -> None:
+    out = folder / f"{case}-{seed}"
+    used = command(CASES[case][0], write_job(case, folder), "--out", out, "--seed", seed)
+    found, psi = summary(out), psi_at_barrier(out / "controlled")
+    paths, seconds = found["controlled"], found["seconds"]
+    cells = [f"{paths['hit_fraction']:.1%}", f"{paths['mean_cost_nats']:.1f}", f"{np.isfinite(psi).mean():.0%}"]
+    cells += [f"{(psi < 0).mean():.0%}", f"{seconds['train'] + seconds['sample']:.0f}"]
+    exact = [""] * 4
+    if ensemble := found.get("ensemble"):
+        count = f"{ensemble['n_paths']} ({ensemble['effective_sample_size']:.0f})"
+        share = f"{(psi_at_barrier(out / 'paths') < 0).mean():.3f}"
+        exact = [passage(found["rate"]), count, share, f"{ensemble['mean_duration_ps']['value']:.3f}"]
+    row(case, seed, *cells, *exact, f"{used.seconds:.0f}", f"{used.gigabytes:.2f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1])
+    parser.add_argument("--out", type=Path, help="keep the runs here")
+    options = parser.parse_args()
+    header(
+        *("Case", "Seed", "Hits", "Cost, nats", "Cross φ = 0", "ψ < 0 there", "Train and sample, s"),
+        *("Mean first passage", "Exact paths (worth)", "Share ψ < 0", "Duration, ps", "Whole run, s", "GB"),
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.cases:
+            for number in options.seeds:
+                measure(name, number, options.out or Path(scratch))
