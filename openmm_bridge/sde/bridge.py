@@ -36,6 +36,19 @@ class Bridge:
         with torch.no_grad():
             end = torch.full((1, 1), self.horizon, dtype=torch.float64)
             self.end_drift, self.end_noise = sde.coefficients(end, self.anchor[None])
+        self._check_step()
+
+    def _check_step(self) -> None:
+        """Euler steps longer than 2 over the drift's fastest rate diverge, and say nothing about the SDE."""
+        t, x = torch.tensor([[0.0], [self.horizon]], dtype=torch.float64), torch.stack([self.start, self.anchor])
+        uneven = torch.linspace(1, 2, self.sde.dimension)  # a shift of everything alike may feel no force
+        nudges = 1e-2 * math.sqrt(self.horizon) * self.end_noise.spreads * uneven / uneven.norm()
+        rate = float(self.sde.stiffness(t, x, nudges.expand_as(x)).max())
+        if rate * self.timestep > 2:
+            raise InputError(
+                f"The drift is too stiff for {self.steps} steps: it relaxes at a rate of {rate:.3g} at the start or "
+                f"the target. Raise steps to about {4 * rate * self.horizon:.0f}, or shorten the horizon."
+            )
 
     @property
     def timestep(self) -> float:

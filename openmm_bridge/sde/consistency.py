@@ -52,7 +52,7 @@ def consistency_targets(
     if settings.stick_the_landing:
         jitter = torch.from_numpy(rng.choice([-1.0, 1.0], size=x.shape))
     chunks = zip(*(rows.split(ROWS_AT_ONCE) for rows in (t, dt, x, jitter)), strict=True)
-    found = [_residuals(control, *chunk, settings.stick_the_landing) for chunk in chunks]
+    found = [_residuals(control, settings.stick_the_landing, *chunk) for chunk in chunks]
     residual, pull, sigma, learned = (torch.cat(column) for column in zip(*found, strict=True))
     residuals = residual.nan_to_num(0.0, 0.0, 0.0).split(counts)
 
@@ -75,7 +75,7 @@ def consistency_targets(
 
 
 def _residuals(
-    control: Control, t: Tensor, dt: Tensor, x: Tensor, jitter: Tensor, stick: bool
+    control: Control, stick: bool, t: Tensor, dt: Tensor, x: Tensor, jitter: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """r for a step of length dt from each row, with the σ⁻¹b, σ and network output found there.
 

@@ -34,7 +34,7 @@ class _BridgeTable(Table):
 
 
 class _SamplingTable(Table):
-    paths: int = Field(DEFAULT_PATHS, ge=1)
+    paths: int = Field(default=DEFAULT_PATHS, ge=1)
 
 
 class _JobTable(Table):

@@ -94,6 +94,15 @@ class Sde:
         if values.min() <= (0 if noise.diagonal else SMALLEST_SINGULAR_VALUE * values.max()):
             raise InputError(f"The diffusion is singular at {place}: a bridge needs noise in every direction.")
 
+    def stiffness(self, t: Tensor, x: Tensor, nudges: Tensor) -> Tensor:
+        """The drift's fastest rate at each state, by power iteration on finite differences that start at `nudges`."""
+        with torch.no_grad():
+            drift, size = self.drift(t, x), nudges.norm(dim=1, keepdim=True)
+            for _ in range(4):
+                nudges = size * torch.nn.functional.normalize(nudges, eps=1e-300)
+                nudges = (self.drift(t, x + nudges) - drift).double().nan_to_num(0.0, 0.0, 0.0)
+            return nudges.norm(dim=1) / size[:, 0]
+
     def _diffusion(self, t: Tensor, x: Tensor) -> Tensor:
         value = self.diffusion(t, x) if callable(self.diffusion) else self.diffusion
         return torch.as_tensor(value, dtype=torch.float64)

@@ -63,7 +63,7 @@ class ControlledProcess:
                 moved, log_weight = _entered(x, steering, dt, bridge.target, rng)
             else:
                 moved, log_weight = _pinned(x, steering, dt, bridge.anchor)
-            sound = np.abs(moved).max(axis=1) < RUNAWAY
+            sound = ((np.abs(moved) < RUNAWAY) & np.isfinite(steering.pull.detach().numpy())).all(axis=1)
             alive = sound & np.isfinite(log_weight)
         memo = Memo(x, steering, torch.from_numpy(shrink * draws)) if self.record else None
         if alive.all():
@@ -81,6 +81,12 @@ class ControlledProcess:
             x[done] = current
         x[done:] = current
         return x.swapaxes(0, 1), log_weights.T
+
+
+def arrival_costs(log_weights: Array) -> Array:
+    """The cost in nats of each path that arrives. A lost path has no finite one, so the others pay for it."""
+    arrived = np.isfinite(log_weights)
+    return -log_weights[arrived] - math.log(arrived.mean()) if arrived.any() else np.empty(0)
 
 
 def _shifted(x: Tensor, steering: Steering, dt: float, draws: Array, shrink: float) -> tuple[Array, Array]:

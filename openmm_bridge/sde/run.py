@@ -12,13 +12,11 @@ from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.job import SdeJob
 from openmm_bridge.sde.network import ControlNetwork
 from openmm_bridge.sde.plot import plot_paths
-from openmm_bridge.sde.sampling import Paths, ensemble, sample
+from openmm_bridge.sde.sampling import LARGEST_LOG, Paths, ensemble, sample
 from openmm_bridge.sde.settings import TrainingTable
 from openmm_bridge.sde.training import train
 from openmm_bridge.store import as_text, from_text, nest, part, read_record, write_record
 from openmm_bridge.workers import Workplace
-
-LARGEST_LOG = 700.0  # beyond it, a float cannot hold the density itself
 
 
 def save_control(control: Control, path: str | Path) -> None:
@@ -58,7 +56,7 @@ def _sample(job: SdeJob, control: Control, folder: Path, seed: int, workplace: W
         "n_paths": count,
         "hit_fraction": float(paths.hits.mean()),
         "effective_sample_size": paths.effective_sample_size,
-        "mean_cost_nats": float(-paths.log_weight[paths.hits].mean()) if paths.hits.any() else None,
+        "mean_cost_nats": paths.mean_cost,
     }
     kind = "density" if job.bridge.pinned else "probability"
     if exact.problem:

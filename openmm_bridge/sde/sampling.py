@@ -12,7 +12,7 @@ from openmm_bridge.control.trainer import weights_of
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.sampling.weights import Weights
 from openmm_bridge.sde.control import Control
-from openmm_bridge.sde.process import ControlledProcess
+from openmm_bridge.sde.process import ControlledProcess, arrival_costs
 from openmm_bridge.sde.resampling import Forecast, checkpoints, resampled_group
 from openmm_bridge.store import Record
 from openmm_bridge.workers import Workplace
@@ -22,7 +22,9 @@ GROUPS = 16
 FEWEST_PATHS = 100  # effective paths that support an estimate
 SMALLEST_SHARE = 0.02  # of all paths: below it, the few large weights say little about those not drawn
 HEAVIEST_TAIL = 0.7  # Pareto shape of the largest weights; beyond it a mean converges too slowly to have an error
+LARGEST_SURPLUS = 4.0  # nats over a perfect control: one so poor skips parts of the bridge, and no weight shows it
 WELL_WEIGHTED = 0.1  # the share above which resampling has little to gain
+LARGEST_LOG = 700.0  # beyond it, a float cannot hold the density itself
 ADVICE = "Train for more rounds or sample more paths; if the drift is stiff, raise steps."
 
 
@@ -35,7 +37,7 @@ class Density:
 
     @property
     def value(self) -> float:
-        return math.exp(min(self.log_value, 700.0))
+        return math.exp(self.log_value) if self.log_value < LARGEST_LOG else math.inf
 
     @property
     def standard_error(self) -> float:
@@ -51,6 +53,7 @@ class Paths:
     log_weight: Array  # (path,)
     group: Array  # (path,): paths of different groups are independent
     family: Array  # (path,): the starting path that each descends from
+    mean_cost: float | None  # of the control in nats, at least −log(density); None if no path arrived
     costs_ahead: Array | None = None  # (path, checkpoint): −log of the weight yet to come; None once resampled
 
     @property
@@ -76,6 +79,8 @@ class Paths:
         count, size = len(self.log_weight), self.effective_sample_size
         if size < (needed := max(FEWEST_PATHS, SMALLEST_SHARE * count)):
             return f"The effective sample size is {size:.1f} of {count} paths, and {needed:.0f} are needed. {ADVICE}"
+        if self.mean_cost is not None and (surplus := self.mean_cost + self.weights.log_mean) > LARGEST_SURPLUS:
+            return f"The control costs {surplus:.1f} nats more than a perfect one, and may miss some routes. {ADVICE}"
         logs = np.sort(self._families.log)
         tail = logs[-int(min(3 * math.sqrt(len(logs)), len(logs) / 5)) :]
         if (shape := (tail[1:] - tail[0]).mean()) > HEAVIEST_TAIL:  # Hill's estimate
@@ -140,8 +145,9 @@ def sample(control: Control, n_paths: int = 4096, *, seed: int = 0, workplace: W
     tasks = {f"bridges-{name}-{k}": partial(tuple, (control, seed, k)) for k in range(math.ceil(n_paths / BATCH))}
     workplace.complete("Sampling", _batch, dict(tasks))
     found = {key: values[:n_paths] for key, values in _joined([workplace.store[task] for task in tasks]).items()}
-    own = np.arange(n_paths)
-    return Paths(control.bridge.times, found["x"], found["log_weight"], own, own, found["ahead"])
+    own, costs = np.arange(n_paths), arrival_costs(found["log_weight"])
+    mean_cost = float(costs.mean()) if len(costs) else None
+    return Paths(control.bridge.times, found["x"], found["log_weight"], own, own, mean_cost, found["ahead"])
 
 
 def resample(control: Control, pilot: Paths, *, seed: int = 0, workplace: Workplace | None = None) -> Paths:
@@ -154,7 +160,8 @@ def resample(control: Control, pilot: Paths, *, seed: int = 0, workplace: Workpl
     tasks = {f"resampled-{name}-{count}-{k}": partial(tuple, (forecast, size, seed, k)) for k in range(GROUPS)}
     workplace.complete("Resampling", resampled_group, dict(tasks))
     found = _joined([workplace.store[task] for task in tasks])
-    return Paths(pilot.t, found["x"], found["log_weight"], np.repeat(np.arange(GROUPS), size), found["family"])
+    groups = np.repeat(np.arange(GROUPS), size)
+    return Paths(pilot.t, found["x"], found["log_weight"], groups, found["family"], pilot.mean_cost)
 
 
 def ensemble(control: Control, paths: Paths, *, seed: int = 0, workplace: Workplace | None = None) -> Paths:

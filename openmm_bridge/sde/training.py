@@ -16,7 +16,7 @@ from openmm_bridge.sde.consistency import consistency_targets
 from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.model import Noise
 from openmm_bridge.sde.network import ControlNetwork
-from openmm_bridge.sde.process import ControlledProcess
+from openmm_bridge.sde.process import ControlledProcess, arrival_costs
 from openmm_bridge.sde.settings import Settings, TrainingTable
 from openmm_bridge.workers import Workplace, single_threaded_torch
 
@@ -63,11 +63,9 @@ class BridgeProblem:
 
 
 def _outcome(log_weights: Array) -> Outcome:
-    """Controls are compared by cost alone. A lost path has no finite one, so those that arrive pay for the lost."""
-    arrived = np.isfinite(log_weights)
-    if not arrived.any():
-        return Outcome(arrived, np.zeros(1))
-    return Outcome(arrived[arrived], -log_weights[arrived] - math.log(arrived.mean()))
+    """The costs already count lost paths, so controls are compared by cost alone."""
+    costs = arrival_costs(log_weights)
+    return Outcome(np.ones(len(costs), bool), costs) if len(costs) else Outcome(np.zeros(1, bool), np.zeros(1))
 
 
 def _fit_to_pilot(control: Control, rng: np.random.Generator) -> float:
@@ -88,11 +86,8 @@ def _fit_to_pilot(control: Control, rng: np.random.Generator) -> float:
         network.center.copy_(x.mean(dim=0))
         network.length.copy_(x.std(dim=0).maximum(0.5 * network.reach))
         network.strength.clamp_(min=float(here.pull.square().mean(dim=1).sqrt().quantile(0.75)))
-        nudge = torch.from_numpy(rng.standard_normal(x.shape))
-        for _ in range(4):  # power iteration on the drift's Jacobian
-            nudge = 1e-2 * network.reach.min() * torch.nn.functional.normalize(nudge, eps=1e-300)
-            nudge = (bridge.sde.coefficients(t, x + nudge)[0] - here.drift).nan_to_num(0.0, 0.0, 0.0)
-        return float(nudge.norm(dim=1).quantile(0.99) / (1e-2 * network.reach.min()))
+    nudges = 1e-2 * network.reach.min() * torch.nn.functional.normalize(torch.from_numpy(rng.standard_normal(x.shape)))
+    return float(bridge.sde.stiffness(t, x, nudges).quantile(0.99))
 
 
 def _training_times(bridge: Bridge, stride: int) -> Array:

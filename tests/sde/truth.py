@@ -1,15 +1,20 @@
-"""Exact answers for the shipped SDE problems, in NumPy and SciPy alone. They score results and never feed one."""
+"""Exact answers for the shipped SDE problems, found without the package. They score results and never feed one."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import numpy as np
+import openmm
+from openmm import unit
 from scipy import ndimage, special, stats
 
 from openmm_bridge.arrays import Array
 
 Field = Callable[[Array], Array]
+MULLER_BROWN_TEMPERATURE = 4.5 * unit.kilojoule_per_mole / unit.MOLAR_GAS_CONSTANT_R
+PATHS = 1000
 WINDOW = 9  # standard deviations of a step that the grid's kernel reaches
 
 
@@ -24,9 +29,11 @@ class TrueBridge:
     sigma: Field
     drift: Callable[[int, Array], Array]
 
-    def paths(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    @cached_property
+    def paths(self) -> tuple[Array, Array]:
         """States before each step and the drift there, both shaped (step, path, dimension)."""
-        dt, x, states, drifts = self.horizon / self.steps, np.tile(self.start, (count, 1)), [], []
+        dt, x, states, drifts = self.horizon / self.steps, np.tile(self.start, (PATHS, 1)), [], []
+        rng = np.random.default_rng(0)
         for n in range(self.steps):
             states.append(x)
             drifts.append(self.drift(n, x))
@@ -34,12 +41,12 @@ class TrueBridge:
             x = x + drifts[-1] * dt + self.sigma(x) * math.sqrt(variance) * rng.standard_normal(x.shape)
         return np.array(states), np.array(drifts)
 
-    def divergence(self, drift: Callable[[float, Array], Array], count: int = 2000, seed: int = 0) -> float:
+    def divergence(self, drift: Callable[[float, Array], Array]) -> float:
         """The mean of ½ Σ |σ⁻¹(f* − f)|² dt along true paths. The last step counts as sampled: pinned to the end."""
         dt, total = self.horizon / self.steps, 0.0
-        for n, (x, exact) in enumerate(zip(*self.paths(count, np.random.default_rng(seed)), strict=True)):
+        for n, (x, exact) in enumerate(zip(*self.paths, strict=True)):
             found = drift(n * dt, x) if n < self.steps - 1 else (self.end - x) / dt
-            total += 0.5 * dt * np.square((exact - found) / self.sigma(x)).sum() / count
+            total += 0.5 * dt * np.square((exact - found) / self.sigma(x)).sum() / PATHS
         return total
 
 
@@ -108,6 +115,19 @@ def cell(x: Array) -> Array:
     return x**4 / (2**-4 + x**4) + 2**-4 / (2**-4 + x[..., ::-1] ** 4) - x
 
 
+def muller_brown_system() -> openmm.System:
+    """At MULLER_BROWN_TEMPERATURE, a mass of 1 dalton and a friction of 1/ps give the drift −∇U and σ = 3."""
+    system = openmm.System()
+    system.addParticle(1.0)
+    force = openmm.CustomExternalForce(
+        "-200*exp(-(x-1)^2-10*y^2) - 100*exp(-x^2-10*(y-0.5)^2)"
+        "- 170*exp(-6.5*(x+0.5)^2+11*(x+0.5)*(y-1.5)-6.5*(y-1.5)^2) + 15*exp(0.7*(x+1)^2+0.6*(x+1)*(y-1)+0.7*(y-1)^2)"
+    )
+    force.addParticle(0)
+    system.addForce(force)
+    return system
+
+
 class Grid:
     """Backward solutions for log h on a grid, for a constant σ in one or two dimensions."""
 
@@ -126,9 +146,11 @@ class Grid:
         log_kernel = stats.norm.logpdf(np.arange(-reach, reach + 1), scale=spread)
         for _ in range(log_h.ndim):
             padded = np.pad(log_h, [(reach, reach)] + [(0, 0)] * (log_h.ndim - 1), constant_values=-np.inf)
-            terms = np.array([padded[k : k + len(log_h)] + weight for k, weight in enumerate(log_kernel)])
-            top = terms.max(axis=0)
-            log_h = (top + np.log(np.exp(np.maximum(terms - top, -40), dtype=np.float32).sum(axis=0, dtype=float))).T
+            terms = [padded[k : k + len(log_h)] + weight for k, weight in enumerate(log_kernel)]
+            top, total = reduce(np.maximum, terms), np.zeros(log_h.shape)
+            for term in terms:
+                total += np.exp(np.maximum(term - top, -40))
+            log_h = np.ascontiguousarray((top + np.log(total)).T)
         return log_h
 
     def flow(self, x: Array, dt: float) -> Array:
