@@ -101,8 +101,8 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         from openmm_bridge.files.verdict import findings
         from openmm_bridge.workers import Workplace, connected, cores
 
-        counts = (paths, None) if last_stage == "sample" else (None, paths)
-        request = Request(last_stage, seed, *counts, precision, control)
+        controlled, exact = (paths, None) if last_stage == "sample" else (None, paths)
+        request = Request(last_stage, seed, controlled, exact, precision, control)
         with connected(scheduler) as client, _progress_bars() as progress:
             workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
             results = run(loaded, out or folder, request, workplace, lambda line: print(line, flush=True))

@@ -15,6 +15,7 @@ from openmm import app, unit
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.adapter import make_engine
 from openmm_bridge.dynamics.langevin import Bath, Engine
+from openmm_bridge.dynamics.systems import box_of, system_digest
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import positive
 from openmm_bridge.variables.bonds import Rotor, beyond, bond_graph, find_rotors
@@ -77,10 +78,9 @@ class Transition:
         self.horizon = None if horizon is None else positive(horizon, unit.picosecond, "horizon")
         self._engine_choice, self._platform = engine, platform
         self._check_sizes(variables)
-        self.box: Array | None = None
+        self.box = box_of(system)
         self.structures = np.stack([start.positions, end.positions])  # whole molecules, in nm
-        if system.usesPeriodicBoundaryConditions():
-            self.box = np.array([side.value_in_unit(unit.nanometer) for side in system.getDefaultPeriodicBoxVectors()])
+        if self.box is not None:
             self.structures = np.stack([make_whole(positions, self.graph, self.box) for positions in self.structures])
         self.space = Space(variables, self.box)
         self.regions = Region(start, self.space), Region(end, self.space)
@@ -200,10 +200,10 @@ class Transition:
     def frame_interval(self) -> float:
         return self.frame_steps * self.bath.timestep
 
-    def identity(self) -> dict[str, str]:
-        """What a control is tied to."""
+    def identity(self, positions: Array) -> dict[str, str]:
+        """What a control is tied to, with the System probed at `positions`."""
         variables = [(type(variable).__name__, variable.atoms) for variable in self.full_space.variables]
-        return {"system": system_digest(self.system), "set of variables": json.dumps(variables)}
+        return {"system": system_digest(self.system, positions), "set of variables": json.dumps(variables)}
 
     def fingerprint(self) -> str:
         """A digest of the physics and the question, which changes whenever a result would."""
@@ -215,12 +215,6 @@ class Transition:
             sorted((column, np.round(ends, 6).tolist()) for column, ends in r.bounds.items()) for r in self.regions
         ]
         question = [variables, bounds, repr(self.bath), self.horizon, (self.structures.round(5) + 0.0).tolist()]
-        return hashlib.sha256((system_digest(self.system) + json.dumps(question)).encode()).hexdigest()
-
-
-def system_digest(system: openmm.System) -> str:
-    """A digest of a System's particles, constraints and forces."""
-    lines = openmm.XmlSerializer.serialize(system).splitlines()[2:]  # the first two name OpenMM's version
-    if not system.usesPeriodicBoundaryConditions():
-        lines = lines[lines.index("\t</PeriodicBoxVectors>") + 1 :]
-    return hashlib.sha256("".join(lines).encode()).hexdigest()
+        return hashlib.sha256(
+            (system_digest(self.system, self.structures[0].round(5)) + json.dumps(question)).encode()
+        ).hexdigest()

@@ -44,7 +44,7 @@ def _run_alone(function: Callable[..., T], *arguments: Any) -> T:
 class Workplace:
     """Where work runs, where its pieces are kept and who hears of its progress. None of these changes a result."""
 
-    store: Store = field(default_factory=dict)
+    store: Store = field(default_factory=dict[str, Record])
     threads: int = field(default_factory=cores)
     client: Any = None  # a dask.distributed.Client
     progress: Progress = lambda task, done, total, remark: None

@@ -1,19 +1,14 @@
 """Cheap systems that cross their barriers unaided, and brute force on them."""
 
 import io
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import openmm
+from build import peptide
 from openmm import app, unit
 
 from openmm_bridge import State, TorchVariable, Torsion, Transition
-
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "systems"))
-from build import peptide  # noqa: E402
 
 DEGREE = unit.degree
 QUICK = """

@@ -89,16 +89,18 @@ class Control:
         return Push(shift, modes, inputs[0], momenta, by_values, by_momenta)
 
     def to_record(self) -> Record:
-        about = {"horizon": self.horizon, "width": self.network.layers[0].out_features}
+        about: dict[str, object] = {"horizon": self.horizon, "width": self.network.layers[0].out_features}
         about |= {"history": self.history, "reviews": self.reviews}
-        return {"about": as_text(about | self.transition.identity()), **nest("network", weights_of(self.network))}
+        probe = self.transition.structures[0]
+        about |= self.transition.identity(probe)
+        return {"about": as_text(about), "probe": probe, **nest("network", weights_of(self.network))}
 
     @classmethod
     def from_record(cls, record: Record, transition: Transition, source: object = "The control") -> "Control":
-        about = from_text(record["about"]) if "about" in record else {}
-        if "horizon" not in about:
+        if "probe" not in record:
             raise InputError(f"{source} does not hold a molecule's control.")
-        for name, value in transition.identity().items():
+        about = from_text(record["about"])
+        for name, value in transition.identity(record["probe"]).items():
             if about[name] != value:
                 raise InputError(f"{source} was trained with a different {name}. Use its own job, or train anew.")
         network = ValueNetwork(features_of(transition), about["horizon"], about["width"], np.random.default_rng(0))

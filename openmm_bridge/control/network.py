@@ -79,7 +79,7 @@ class ValueNetwork(torch.nn.Module):
         self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """∂V/∂variables and ∂V/∂momenta. Written out, it costs half of what autograd's double pass does."""
-        *hidden, last = list(self.layers)[::2]
+        *hidden, last = (layer for layer in self.layers if isinstance(layer, torch.nn.Linear))
         signal, slopes = self._inputs(left, values, momenta), []
         for layer in hidden:
             signal = torch.nn.functional.linear(signal, layer.weight, layer.bias)

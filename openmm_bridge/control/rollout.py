@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
 
-Costate = TypeVar("Costate", bound=Any)
+Costate = Any  # an array or a tensor
 
 
 @dataclass(frozen=True)

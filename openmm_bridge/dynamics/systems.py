@@ -1,6 +1,7 @@
 """Plain facts about an OpenMM System, and the copy of it that the engines run."""
 
 import copy
+import hashlib
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -59,6 +60,20 @@ def prepared(system: openmm.System) -> tuple[openmm.System, list[str]]:
             if part in name:
                 raise InputError(f"The System's {name} is not supported: {remedy}.")
     return system, notes
+
+
+def system_digest(system: openmm.System, positions: Array) -> str:
+    """A digest of a System's masses, constraints and energy near `positions`.
+
+    Unlike its XML, these stay the same from one version of OpenMM to the next, and in any order of the forces.
+    """
+    numbers = [*masses_of(system), *np.ravel(sorted((min(i, j), max(i, j), d) for i, j, d in constraints_of(system)))]
+    if system.getNumParticles() == len(positions):
+        context = openmm.Context(system, openmm.VerletIntegrator(1e-3), openmm.Platform.getPlatformByName("Reference"))
+        context.setPositions(positions + 0.005 * np.sin(np.arange(positions.size) ** 2).reshape(-1, 3))  # no symmetry
+        context.computeVirtualSites()
+        numbers += plain([context.getState(getEnergy=True).getPotentialEnergy()])
+    return hashlib.sha256(" ".join(f"{number:.7g}" for number in numbers).encode()).hexdigest()
 
 
 def isolated(system: openmm.System) -> bool:

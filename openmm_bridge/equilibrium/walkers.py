@@ -106,7 +106,7 @@ class Walkers:
             half_kick = (0.5 * engine.bath.timestep * engine.inverse_masses).astype(np.float32)
             x = before[rows]
             v = (self.v[rows] + half_kick * engine.forces(x)).astype(np.float32, copy=False)
-            turns = (np.hstack(array[:, rows]) for array in (bonds, angles * made[:, :, None]))
+            turns = (np.concatenate(array[:, rows], axis=1) for array in (bonds, angles * made[:, :, None]))
             turn(x, v, moves.bonds, moves.sides, *turns)
             self.v[rows] = v - half_kick * engine.forces(x)
 

@@ -11,6 +11,13 @@ def _time(nanoseconds: float) -> str:
     return f"{nanoseconds * 1e3:.3g} ps"
 
 
+def _measured(estimate: dict[str, float]) -> str:
+    """A value and its standard error, both to the error's second digit."""
+    value, error = estimate["value"], estimate["standard_error"]
+    digits = max(0, 1 - math.floor(math.log10(error))) if error > 0 else 3
+    return f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
 def _rate(rate: dict[str, Any]) -> str:
     low, high = rate["interval_95"]
     return (
@@ -25,7 +32,8 @@ def _channel(channel: dict[str, Any], variables: list[dict[str, Any]]) -> str:
         for v in variables
         for x in [channel["centre"][v["name"]]]
     )
-    return f"{channel['share']['value']:.0%} ± {channel['share']['standard_error']:.0%} of the flux, near {where}"
+    share, error = channel["share"]["value"], channel["share"]["standard_error"]
+    return f"{f'{share:.1%} ± {error:.1%}' if share < 1 else 'all'} of the flux, near {where}"
 
 
 def findings(summary: dict[str, Any]) -> list[str]:
@@ -46,9 +54,9 @@ def findings(summary: dict[str, Any]) -> list[str]:
         duration, gap = ensemble["mean_duration_ps"], ensemble["free_energy_difference_kj_per_mol"]
         lines += [
             f"Exact paths: {ensemble['n_paths']}, worth {ensemble['effective_sample_size']:.0f} independent ones; "
-            f"mean duration {duration['value']:.3g} ± {duration['standard_error']:.1g} ps",
+            f"mean duration {_measured(duration)} ps",
             *(f"Channel {n}: {_channel(c, summary['job']['variables'])}" for n, c in enumerate(ensemble["channels"])),
-            f"Free energy of {end} above {start}: {gap['value']:.2f} ± {gap['standard_error']:.2f} kJ/mol",
+            f"Free energy of {end} above {start}: {_measured(gap)} kJ/mol",
             f"Rate {start} → {end}: {_rate(summary['rate'])}",
             f"Rate {end} → {start}: {_rate(summary['reverse_rate'])}",
         ]

@@ -12,6 +12,7 @@ from openmm_bridge.transition import Transition
 
 LANDMARKS = 3000  # paths that shape the channels; the others join their nearest
 BANDWIDTH = 0.15  # in each variable's natural unit, a radian for a torsion
+SURROUNDINGS = 0.5
 NEIGHBOURS = 20
 VALLEY = 0.75  # two peaks are separate if the density between them falls below this share of the lower one
 MIN_SHARE = 0.01
@@ -19,7 +20,7 @@ MIN_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Channel:
-    """A way over the barrier: the variables at its busiest point, in nm and radians, and its share of the flux."""
+    """A way over the barrier: the variables at its heart, in nm and radians, and its share of the flux."""
 
     centre: dict[str, float]
     share: Estimate
@@ -32,10 +33,11 @@ def _embedded(transition: Transition, values: Array) -> Array:
 
 
 def _peaks(points: Array) -> Array:
-    """For each point, the peak that it belongs to. Hills merge, from the top down, unless a valley parts them."""
+    """For each point, the heart of its hill. Hills merge, from the top down, unless a valley parts them."""
     tree = KDTree(points)
     apart = np.square(points).sum(1)[:, None] + np.square(points).sum(1) - 2 * points @ points.T
-    density = np.exp(-apart / (2 * BANDWIDTH**2)).sum(1)
+    near, around = (np.exp(-apart / (2 * width**2)).sum(1) for width in (BANDWIDTH, SURROUNDINGS))
+    density = near / around  # against its surroundings, so that a shoulder on a larger peak stands out too
     neighbours = tree.query(points, range(1, min(NEIGHBOURS, len(points)) + 1))[1]
     graph = nx.Graph((i, j) for i, row in enumerate(neighbours.tolist()) for j in row if apart[i, j] < 9 * BANDWIDTH**2)
     hills, top = nx.utils.UnionFind(), {}
@@ -43,10 +45,11 @@ def _peaks(points: Array) -> Array:
         top[hills[point]] = point
         for other in sorted((other for other in graph[point] if other in top), key=lambda other: -density[other]):
             low, high = sorted((top[hills[point]], top[hills[other]]), key=lambda peak: density[peak])
-            if density[point] >= VALLEY * density[low] - np.sqrt(density[low]):
+            if density[point] >= (VALLEY - 1 / np.sqrt(near[low])) * density[low]:
                 hills.union(point, other)
                 top[hills[point]] = high
-    return np.array([top[hills[point]] for point in range(len(points))])
+    hearts = {hills[point]: point for point in np.argsort(near * density**2).tolist()}
+    return np.array([hearts[hills[point]] for point in range(len(points))])
 
 
 def find_channels(

@@ -82,12 +82,11 @@ def controlled_batch(control: Control, count: int, equilibration: int, rng: np.r
     order = np.argsort(owner, kind="stable")
     time = np.repeat(np.arange(len(owners)) * transition.frame_interval, [len(paths) for paths in owners])
     x, v = (np.concatenate([state[:, half] for state in states])[order] for half in range(2))
-    paths = Paths(x, v, time[order], np.bincount(owner)).to_record()
     return {
         "log_weights": log_weights,
         "reactive": reactive,
         "running": np.concatenate(running)[order],
-        **nest("paths", paths),
+        **nest("paths", Paths(x, v, time[order], np.bincount(owner)).to_record()),
     }
 
 

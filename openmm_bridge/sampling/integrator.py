@@ -4,8 +4,8 @@ import numpy as np
 
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.dynamics.integrator import ShiftedLangevinIntegrator
+from openmm_bridge.dynamics.systems import system_digest
 from openmm_bridge.errors import InputError
-from openmm_bridge.transition import system_digest
 
 
 class ControlledLangevinIntegrator(ShiftedLangevinIntegrator):
@@ -40,8 +40,12 @@ class ControlledLangevinIntegrator(ShiftedLangevinIntegrator):
 
     def step(self, steps: int) -> None:
         if not self._checked:
-            if system_digest(self.context.getSystem()) != system_digest(self.control.transition.system):
-                raise InputError("This control was trained with a different System than the Simulation's.")
+            own, probe = self.control.transition.system, self.control.transition.structures[0]
+            if system_digest(self.context.getSystem(), probe) != system_digest(own, probe):
+                raise InputError(
+                    "This control was trained with a different System than the Simulation's, or with its atoms in "
+                    "another order. Build the Simulation from control.transition.topology and .system."
+                )
             self._checked = True
         frame = self.control.transition.frame_steps
         if steps > 0 and self._steps == 0:

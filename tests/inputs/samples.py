@@ -1,6 +1,5 @@
 """Alanine dipeptide's files, and ways to write them again as other programs would."""
 
-import runpy
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,8 +13,6 @@ from openmm_bridge.inputs.locate import find_job
 ALANINE = find_job("alanine-dipeptide").parent
 JOB, START, END = ((ALANINE / name).read_text() for name in ("job.toml", "c7eq.pdb", "c7ax.pdb"))
 PRMTOP = Path(__file__).parent / "data" / "alanine.prmtop"
-BUILDER = runpy.run_path(str(ALANINE.parent / "build.py"))
-peptide, write_pdb = BUILDER["peptide"], BUILDER["write_pdb"]
 
 
 def load(folder: Path, job: str = JOB, start: str = START, end: str = END) -> Job:

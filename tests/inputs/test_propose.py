@@ -1,9 +1,10 @@
 import mdtraj
 import numpy as np
 import pytest
+from build import peptide, write_pdb
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from inputs.samples import ALANINE, START, peptide, shuffled, write_pdb
+from inputs.samples import ALANINE, START, shuffled
 
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs.basins import Arc

@@ -1,7 +1,7 @@
 import mdtraj
 import numpy as np
 import pytest
-from inputs.samples import BUILDER, peptide
+from build import build, peptide
 from openmm import app, unit
 
 from openmm_bridge.inputs.job import load_job
@@ -23,7 +23,7 @@ def test_shipped_states_hold_their_structures_at_room_temperature(name):
 
 @pytest.mark.parametrize("name", ["furfural", "proline"])
 def test_the_builder_gives_the_shipped_structures(tmp_path, name):
-    BUILDER["build"](name, tmp_path)
+    build(name, tmp_path)
     paths = sorted(tmp_path.iterdir())
     assert len(paths) == 2
     for path in paths:

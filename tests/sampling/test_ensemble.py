@@ -111,7 +111,6 @@ def test_a_control_that_knows_only_the_minor_channel(chain_truth):
     assert_agrees(ensemble, chain_truth, turns_negative)
 
 
-@pytest.mark.xdist_group("coverage")
 def test_the_interval_covers_brute_force_in_34_of_40_seeds(chain_control, chain_truth):
     rates = [ensemble_of(chain(), chain_control, seed, n_paths=100, precision=0.1, **SMALL).rate for seed in range(40)]
     covered = sum(rate.interval[0] < chain_truth.rate.value < rate.interval[1] for rate in rates)
