@@ -48,6 +48,5 @@ if __name__ == "__main__":
     )
     for stage in STAGES:
         need = needs(transition, Settings(), (stage,), 2)
-        print(
-            f"{stage}: {need.core_seconds / 3600:.0f} core-hours, {need.memory / 1e9:.1f} GB, {need.disk / 1e9:.1f} GB of disk"
-        )
+        sizes = f"{need.memory / 1e9:.1f} GB of memory, {need.disk / 1e9:.1f} GB of disk"
+        print(f"{stage}: {need.core_seconds / 3600:.0f} core-hours, {sizes}")

@@ -215,6 +215,5 @@ class Transition:
             sorted((column, np.round(ends, 6).tolist()) for column, ends in r.bounds.items()) for r in self.regions
         ]
         question = [variables, bounds, repr(self.bath), self.horizon, (self.structures.round(5) + 0.0).tolist()]
-        return hashlib.sha256(
-            (system_digest(self.system, self.structures[0].round(5)) + json.dumps(question)).encode()
-        ).hexdigest()
+        system = system_digest(self.system, self.structures[0].round(5))
+        return hashlib.sha256((system + json.dumps(question)).encode()).hexdigest()

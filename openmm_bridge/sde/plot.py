@@ -28,6 +28,6 @@ def plot_paths(path: Path, controlled: Paths, exact: Paths | None = None, title:
             axes.plot(points[:, [0, -1], across], points[:, [0, -1], up], "k.", markersize=4)
             axes.set(xlabel=names[across], ylabel=names[up])
         panels[0].set_title(label, loc="left", fontsize="medium")
-    figure.suptitle(title)
+    figure.suptitle(title, parse_math=False)
     with atomic(path) as scratch:
         figure.savefig(scratch, format="png", dpi=100)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import openmm
+from build import peptide, write_pdb
 from openmm import app, unit
 
 from openmm_bridge.inputs.job import Job, load_job
