@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from openmm_bridge.errors import InputError
+from openmm_bridge.validation import Options, Table, validated
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 PathCount = Annotated[int, Field(ge=1, le=1_000_000_000)]
@@ -12,11 +12,7 @@ MIN_GROUPS = 16
 STAGES = ("train", "sample", "ensemble")
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class TrainingSettings(_Settings):
+class TrainingSettings(Options):
     """Learning the control."""
 
     rounds: Count = 100  # rollouts, each followed by gradient steps
@@ -26,7 +22,7 @@ class TrainingSettings(_Settings):
     device: str = "cpu"  # torch's, for the network
 
 
-class SamplingSettings(_Settings):
+class SamplingSettings(Options):
     """Drawing controlled paths."""
 
     n_paths: PathCount = 1024
@@ -37,7 +33,7 @@ class SamplingSettings(_Settings):
         return self.batch_size or int(max(2, min(256, 1.3e8 / path_bytes)))
 
 
-class EnsembleSettings(_Settings):
+class EnsembleSettings(Options):
     """The exact ensemble and the rate."""
 
     n_paths: PathCount = 1000  # at least
@@ -51,7 +47,7 @@ class EnsembleSettings(_Settings):
     @model_validator(mode="after")
     def _enough_walkers(self) -> "EnsembleSettings":
         if self.streams * self.walkers < MIN_GROUPS:
-            raise ValueError(f"streams × walkers must be at least {MIN_GROUPS}, to give independent groups")
+            raise ValueError(f"streams × walkers must be at least {MIN_GROUPS}, to give independent groups.")
         return self
 
     @property
@@ -63,7 +59,7 @@ class EnsembleSettings(_Settings):
         return self.max_batches or round(200 * max(1, self.n_paths / 1000, (0.05 / self.precision) ** 2))
 
 
-class Settings(_Settings):
+class Settings(Table):
     """The settings of every stage."""
 
     training: TrainingSettings = TrainingSettings()
@@ -72,12 +68,4 @@ class Settings(_Settings):
 
     @classmethod
     def from_tables(cls, tables: dict[str, Any]) -> "Settings":
-        try:
-            return cls.model_validate(tables)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            where = ".".join(map(str, fault["loc"]))
-            if fault["type"] == "extra_forbidden":
-                known = type(getattr(cls(), str(fault["loc"][0]))).model_fields
-                raise InputError(f"Unknown key {where}: the keys there are {', '.join(known)}.") from error
-            raise InputError(f"{where}: {fault['msg']}.") from error
+        return validated(cls, tables, "Settings")

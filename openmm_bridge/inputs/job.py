@@ -15,10 +15,11 @@ from openmm_bridge.inputs import quantities
 from openmm_bridge.inputs.locate import find_job, read_table
 from openmm_bridge.inputs.model import Model, build_model
 from openmm_bridge.inputs.saving import InputFile, save_job
-from openmm_bridge.inputs.schema import OPTION_TABLES, DynamicsTable, JobTable, StateTable, VariableTable, validate
+from openmm_bridge.inputs.schema import OPTION_TABLES, DynamicsTable, JobTable, StateTable, VariableTable
 from openmm_bridge.inputs.selection import label_of, select
 from openmm_bridge.transition import Transition, shown
 from openmm_bridge.units import positive
+from openmm_bridge.validation import validated
 from openmm_bridge.variables.kinds import RMSD, Angle, Distance, RadiusOfGyration, Torsion, Variable
 from openmm_bridge.variables.space import State
 
@@ -152,7 +153,7 @@ def _description(job: JobTable, model: Model, transition: Transition) -> list[st
 
 def parse_job(table: dict[str, Any], source: Path) -> Job:
     """Make the job that `table` describes. Its files are relative to the job file `source`."""
-    job, folder = validate(table, str(source)), source.parent
+    job, folder = validated(JobTable, table, source), source.parent
     ends, dynamics, horizon = (job.transition.start, job.transition.end), job.dynamics, job.transition.horizon
     tables = {
         name: variable.model_copy(update={"reference": ends[1]} if variable.rmsd and not variable.reference else {})

@@ -1,11 +1,10 @@
 """The keys of a job file."""
 
-import difflib
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
-from openmm_bridge.errors import InputError
+from openmm_bridge.validation import Table
 
 OPTION_TABLES = ("training", "sampling", "ensemble")
 
@@ -18,29 +17,6 @@ Word = BeforeValidator(_word)  # "HBonds" and "h-bonds" are "hbonds"
 Measure = str | float  # a bare number passes here, so that the message about it can name the unit it needs
 Atoms = list[StrictInt | str]
 Dielectric = Annotated[float, Field(ge=1, allow_inf_nan=False)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, table: Any) -> Any:
-        if isinstance(table, dict) and cls.model_config["extra"] == "forbid":
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in (key for key in table if key not in known):
-                close = difflib.get_close_matches(key.lower(), known, 1)
-                hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
-                raise ValueError(f"unknown key {key}. {hint}")
-        return table
-
-    def given(self, *keys: str) -> list[str]:
-        return [key for key in keys if getattr(self, key) is not None]
-
-    def only_one(self, *keys: str) -> str:
-        if len(given := self.given(*keys)) != 1:
-            raise ValueError(f"give exactly one of {', '.join(keys)}.")
-        return given[0]
 
 
 class SystemTable(Table):
@@ -129,28 +105,3 @@ class JobTable(Table):
         if self.transition.start == self.transition.end:
             raise ValueError(f"[transition] goes from {self.transition.start} to itself: name two different states.")
         return self
-
-
-def validate(table: dict[str, Any], source: str) -> JobTable:
-    """Check the keys and types of a job, and report the first fault."""
-    try:
-        return JobTable.model_validate(table)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        # Beyond the keys that the user wrote, pydantic's location goes on to name members of a union.
-        keys: list[str] = []
-        level: Any = table
-        for key in map(str, fault["loc"]):
-            if isinstance(level, dict):
-                keys.append(key)
-                level = level.get(key)
-        where = ".".join(keys)
-        if fault["type"] == "missing":
-            problem = f"{where} is missing."
-        elif fault["type"] == "value_error":
-            problem = (f"in [{where}], " if where else "") + str(fault["ctx"]["error"])
-        elif fault["type"] in ("model_type", "dict_type"):
-            problem = f"{where} must be a table of keys, not {level!r}."
-        else:
-            problem = f"{where} = {level!r}: {fault['msg'].replace('Input', 'it', 1)}."
-        raise InputError(f"{source}: {problem}") from error

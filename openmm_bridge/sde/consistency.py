@@ -22,7 +22,7 @@ from openmm_bridge.control.rollout import Step, sweep
 from openmm_bridge.sde.control import Control, Steering
 from openmm_bridge.sde.model import Noise
 from openmm_bridge.sde.process import Memo
-from openmm_bridge.sde.settings import TrainingTable
+from openmm_bridge.sde.settings import Settings
 
 PROBE = 1 / 32  # of the bridge's time step
 ROWS_AT_ONCE = 4096  # small enough for the network's activations to stay in cache
@@ -41,7 +41,7 @@ class Targets:
 
 
 def consistency_targets(
-    control: Control, times: Array, steps: list[Step], settings: TrainingTable, rng: np.random.Generator
+    control: Control, times: Array, steps: list[Step], settings: Settings, rng: np.random.Generator
 ) -> Targets:
     """Sweep a recorded rollout backward. Rows at which a path was lost are not finite."""
     memos: list[Memo] = [step.memo for step in steps]

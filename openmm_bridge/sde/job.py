@@ -2,20 +2,21 @@
 
 import hashlib
 import json
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomli_w
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from openmm_bridge.errors import InputError
+from openmm_bridge.inputs.locate import find_job, read_table
 from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.expressions import Vocabulary
 from openmm_bridge.sde.model import Sde
-from openmm_bridge.sde.settings import Table, TrainingTable, complaint
+from openmm_bridge.sde.settings import Settings
 from openmm_bridge.sde.targets import Ball, Box, Point, Target, as_point, spelled
+from openmm_bridge.validation import Table, validated
 
 DEFAULT_PATHS = 4096
 
@@ -41,7 +42,7 @@ class _JobTable(Table):
     description: str = ""
     sde: _SdeTable
     bridge: _BridgeTable
-    training: TrainingTable = TrainingTable()
+    training: Settings = Settings()
     sampling: _SamplingTable = _SamplingTable()
 
 
@@ -54,7 +55,7 @@ class SdeJob:
     table: _JobTable
 
     @property
-    def settings(self) -> TrainingTable:
+    def settings(self) -> Settings:
         return self.table.training
 
     @property
@@ -101,23 +102,18 @@ def _target(end: Any) -> Target:
 
 def parse_job(table: dict[str, Any], source: Path) -> SdeJob:
     """Check the parsed TOML of the file `source`."""
+    job = validated(_JobTable, table, source)
     try:
-        job = _JobTable.model_validate(table)
         start = as_point(job.bridge.start, "bridge.start")
         words = Vocabulary(len(start), job.sde.parameters)
         sde = Sde(words.formula("drift", job.sde.drift), words.formula("diffusion", job.sde.diffusion), len(start))
         bridge = Bridge(sde, start, _target(job.bridge.end), job.bridge.horizon, job.bridge.steps)
-    except ValidationError as error:
-        raise InputError(f"{source}: {complaint(error)}.") from None
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     return SdeJob(source.absolute().parent.name if source.stem == "job" else source.stem, bridge, job)
 
 
-def load_job(path: str | Path) -> SdeJob:
-    """Read and check a job file."""
-    try:
-        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as a job file: {error}") from None
-    return parse_job(table, Path(path))
+def load_job(name_or_path: str | Path) -> SdeJob:
+    """Read an SDE's job file, or a shipped problem by its name."""
+    source = find_job(name_or_path)
+    return parse_job(read_table(source), source)

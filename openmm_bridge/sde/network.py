@@ -9,7 +9,7 @@ from torch import Tensor
 
 from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.model import Noise
-from openmm_bridge.sde.settings import TrainingTable
+from openmm_bridge.sde.settings import Settings
 
 
 class ControlNetwork(torch.nn.Module):
@@ -26,7 +26,7 @@ class ControlNetwork(torch.nn.Module):
     anchor: Tensor
     reach: Tensor  # how far the noise carries a path over the horizon
 
-    def __init__(self, bridge: Bridge, settings: TrainingTable, rng: np.random.Generator) -> None:
+    def __init__(self, bridge: Bridge, settings: Settings, rng: np.random.Generator) -> None:
         super().__init__()
         d, self.horizon, self.gradient_form = bridge.sde.dimension, bridge.horizon, settings.form == "gradient"
         self.settings = settings

@@ -13,7 +13,7 @@ from openmm_bridge.sde.job import SdeJob
 from openmm_bridge.sde.network import ControlNetwork
 from openmm_bridge.sde.plot import plot_paths
 from openmm_bridge.sde.sampling import LARGEST_LOG, Paths, ensemble, sample
-from openmm_bridge.sde.settings import TrainingTable
+from openmm_bridge.sde.settings import Settings
 from openmm_bridge.sde.training import train
 from openmm_bridge.store import as_text, from_text, nest, part, read_record, write_record
 from openmm_bridge.workers import Workplace
@@ -30,7 +30,7 @@ def load_control(bridge: Bridge, path: str | Path) -> Control:
     record = read_record(Path(path))
     try:
         about = from_text(record["about"])
-        network = ControlNetwork(bridge, TrainingTable(**about["settings"]), generator(0, "network"))
+        network = ControlNetwork(bridge, Settings(**about["settings"]), generator(0, "network"))
         load_weights(network, part("network", record))
     except (KeyError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} does not hold a control for an SDE in {bridge.sde.dimension} dimensions.") from error

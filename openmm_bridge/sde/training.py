@@ -17,7 +17,7 @@ from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.model import Noise
 from openmm_bridge.sde.network import ControlNetwork
 from openmm_bridge.sde.process import ControlledProcess, arrival_costs
-from openmm_bridge.sde.settings import Settings, TrainingTable
+from openmm_bridge.sde.settings import Settings
 from openmm_bridge.workers import Workplace, single_threaded_torch
 
 REVIEW_PATHS = 256
@@ -30,7 +30,7 @@ class BridgeProblem:
     """A bridge, as the trainer sees it."""
 
     bridge: Bridge
-    settings: TrainingTable
+    settings: Settings
     times: Array  # of the training paths
 
     def lesson(self, network: ControlNetwork, rng: np.random.Generator, progress: float) -> Lesson:
@@ -99,7 +99,7 @@ def _training_times(bridge: Bridge, stride: int) -> Array:
 
 
 def train(
-    bridge: Bridge, settings: TrainingTable | None = None, *, seed: int = 0, workplace: Workplace | None = None
+    bridge: Bridge, settings: Settings | None = None, *, seed: int = 0, workplace: Workplace | None = None
 ) -> Control:
     """Learn the control of `bridge`, or with `rounds=0` return the bare guide.
 

@@ -125,7 +125,7 @@ def test_a_failed_check_gives_status_3_and_no_rate(command, chain_run, tmp_path)
 @pytest.mark.parametrize(
     ("change", "arguments", "message"),
     [
-        (("rounds", "round"), (), "Unknown key"),
+        (("rounds", "round"), (), "unknown key round. Did you mean rounds"),
         (('"5 fs"', '"80 fs"'), (), "time step"),
         (("[training]", '[training]\ndevice = "abacus"'), (), "cannot use device"),
         (("", ""), ("--paths", 900_000_000), "GB"),

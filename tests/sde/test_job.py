@@ -80,9 +80,9 @@ def test_expressions_agree_with_python(text):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("horizon", "horizont", "unknown key bridge.horizont"),
-        ("start = [0, 0]", "", "missing key bridge.start"),
-        ("rounds = 4", "rounds = -4", "training.rounds"),
+        ("horizon", "horizont", r"in \[bridge\], unknown key horizont. Did you mean horizon"),
+        ("start = [0, 0]", "", "bridge.start is missing"),
+        ("rounds = 4", "rounds = -4", r"in \[training\], rounds = -4"),
         ("-rate * x", "-rte * x", "name rte is unknown"),
         ("-rate * x", "x3", "x1 to x2"),
         ("-rate * x", "2 x", "cannot be read"),
@@ -109,7 +109,7 @@ def test_bad_jobs_name_the_file_and_the_cause(old, new, cause):
 def test_files_may_have_a_byte_order_mark_and_must_exist(tmp_path):
     (tmp_path / "a.toml").write_text(JOB, encoding="utf-8-sig")
     assert load_job(tmp_path / "a.toml").fingerprint() == job().fingerprint()
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match="no job file"):
         load_job(tmp_path / "b.toml")
 
 
