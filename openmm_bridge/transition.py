@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -48,7 +48,8 @@ class Transition:
     """A change from the state `start` to the state `end`, under LangevinMiddle dynamics.
 
     `timestep` is 2 fs by default if the System has constraints, and 1 fs otherwise. `horizon` is the time that the
-    control has, and is chosen during training if left out. `engine` is "auto", "batched" or "openmm"; naming an
+    control has, and is chosen during training if left out. `avoid` holds the ranges of third states: exact paths and
+    rates are then those of the transitions that enter none. `engine` is "auto", "batched" or "openmm"; naming an
     OpenMM `platform` selects the OpenMM engine.
     """
 
@@ -64,6 +65,7 @@ class Transition:
         friction: Any = 1 / unit.picosecond,
         timestep: Any = None,
         horizon: Any = None,
+        avoid: Sequence[Mapping[str, tuple[Any, Any]]] = (),
         engine: str = "auto",
         platform: str | None = None,
     ) -> None:
@@ -83,7 +85,8 @@ class Transition:
         if self.box is not None:
             self.structures = np.stack([make_whole(positions, self.graph, self.box) for positions in self.structures])
         self.space = Space(variables, self.box)
-        self.regions = Region(start, self.space), Region(end, self.space)
+        self.regions = Region(start.name, start.ranges, self.space), Region(end.name, end.ranges, self.space)
+        self.avoided = [Region("to avoid", ranges, self.space) for ranges in avoid]
         self._check_states()
 
     def _check_sizes(self, variables: Sequence[Variable]) -> None:
@@ -113,6 +116,8 @@ class Transition:
                 "give them separate ranges of at least one variable."
             )
         for state, region, values in zip(self.states, self.regions, self.space.values(self.structures), strict=True):
+            if any(other.overlaps(region) for other in self.avoided):
+                raise InputError(f"A state to avoid overlaps {state.name}: give them separate ranges of a variable.")
             for column, (low, width) in region.bounds.items():
                 if not region.holds(column, values[column]):
                     variable = self.space.variables[column]
@@ -212,7 +217,8 @@ class Transition:
             for v in self.space.variables
         ]
         bounds = [
-            sorted((column, np.round(ends, 6).tolist()) for column, ends in r.bounds.items()) for r in self.regions
+            sorted((column, np.round(ends, 6).tolist()) for column, ends in r.bounds.items())
+            for r in (*self.regions, *self.avoided)
         ]
         question = [variables, bounds, repr(self.bath), self.horizon, (self.structures.round(5) + 0.0).tolist()]
         system = system_digest(self.system, self.structures[0].round(5))

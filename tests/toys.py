@@ -190,13 +190,13 @@ def brute_force(transition, channel, replicas, picoseconds, seed=0, burn_in=0.1)
     counts, times, durations, channels = np.zeros((2, replicas)), np.zeros((2, replicas)), [], []
     for replica in range(replicas):
         series = np.ascontiguousarray(values[:, replica])
-        in_start, in_end = (region.contains(series) for region in transition.regions)
-        visits = np.flatnonzero(in_start | in_end)
-        counted = visits[1:] >= first
-        left, came = in_end[visits[:-1]].astype(int), in_end[visits[1:]]
+        inside = np.array([region.contains(series) for region in (*transition.regions, *transition.avoided)])
+        visits = np.flatnonzero(inside.any(0))
+        left, came = inside.argmax(0)[visits[:-1]], inside.argmax(0)[visits[1:]]
+        counted = (visits[1:] >= first) & (left < 2)
         times[:, replica] = np.bincount(left[counted], np.diff(visits)[counted], 2) * transition.frame_interval
-        counts[:, replica] = np.bincount(left[counted & (left != came)], minlength=2)
-        for visit in np.flatnonzero(counted & (left < came)):
+        counts[:, replica] = np.bincount(left[counted & (left + came == 1)], minlength=2)
+        for visit in np.flatnonzero(counted & (left == 0) & (came == 1)):
             durations.append((visits[visit + 1] - visits[visit]) * transition.frame_interval)
             channels.append(channel(series[visits[visit] : visits[visit + 1] + 1]))
     rates = counts.sum(1) / times.sum(1)

@@ -24,6 +24,7 @@ RUNGS = 48
 MIDDLE = 18  # the committor's rungs from here to the mirror image are the barrier's
 MAX_LADDERS = 6  # on the user's variables
 HEADROOM = 4.0  # kT above the barrier, beyond which rungs are no longer helped
+AVOIDED = 2
 MAX_HEIGHT = 150.0  # kT
 
 
@@ -31,7 +32,7 @@ MAX_HEIGHT = 150.0  # kT
 class Place:
     """Where frames stand."""
 
-    side: Array  # −1 in the start state, +1 in the end state, else 0
+    side: Array  # −1 in the start state, +1 in the end state, AVOIDED in a third, else 0
     logit: Array  # of the committor, or a guess from distances
     rungs: Array  # (frame, ladder)
 
@@ -63,6 +64,8 @@ class Coordinates:
         steps[:, -1] = np.arcsinh(logit / 4) / 3  # fine near the barrier, and out to ±40
         steps[:, -2:] = np.where(side[:, None], 2 * side[:, None], steps[:, -2:].clip(-0.999, 0.999))
         steps[:, -2:] = (steps[:, -2:] + 1) * (RUNGS / 2 - 1) + 1  # the first and last rungs are the states
+        for region in self.transition.avoided:
+            side[region.contains(values)] = AVOIDED
         rungs = np.floor(steps).astype(np.intp)
         return Place(side, logit, np.where(self.periodic, rungs % RUNGS, rungs.clip(0, RUNGS - 1)))
 
@@ -123,7 +126,9 @@ class Ladders:
         return 1 / (self._boosts[place.rungs + self._offsets] @ np.ones(len(self._offsets)))
 
     def bias(self, values: Array) -> Array:
-        return np.log(self.weights(self.coordinates.place(values)))
+        """Walkers stay out of third states: no counted path enters one, and a rate is a ratio that needs none."""
+        place = self.coordinates.place(values)
+        return np.where(place.side == AVOIDED, np.inf, np.log(self.weights(place)))
 
     def refined(self, values: Array, coordinates: Coordinates | None = None) -> "Ladders":
         """Better heights from the values, (cycle, walker, variable), that walkers took under this bias.

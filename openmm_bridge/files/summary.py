@@ -21,6 +21,7 @@ def of_transition(transition: Transition) -> dict[str, Any]:
         "friction_per_ps": bath.friction,
         "timestep_ps": bath.timestep,
         "engine": transition.engine.name,
+        "avoided_states": len(transition.avoided),
         "variables": [{"name": v.name, "unit": units.get(v.unit, ""), "period": v.period} for v in space.variables],
         "states": [
             {"name": state.name, "ranges": {space.names[c]: [low, low + w] for c, (low, w) in region.bounds.items()}}

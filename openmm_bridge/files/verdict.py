@@ -60,4 +60,6 @@ def findings(summary: dict[str, Any]) -> list[str]:
             f"Rate {start} → {end}: {_rate(summary['rate'])}",
             f"Rate {end} → {start}: {_rate(summary['reverse_rate'])}",
         ]
+        if summary["job"]["avoided_states"]:
+            lines.append("These are direct transitions: the times leave out every way through a third state")
     return lines

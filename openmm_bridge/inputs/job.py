@@ -15,7 +15,7 @@ from openmm_bridge.inputs import quantities
 from openmm_bridge.inputs.locate import find_job, read_table
 from openmm_bridge.inputs.model import Model, build_model
 from openmm_bridge.inputs.saving import InputFile, save_job
-from openmm_bridge.inputs.schema import OPTION_TABLES, DynamicsTable, JobTable, StateTable, VariableTable
+from openmm_bridge.inputs.schema import OPTION_TABLES, DynamicsTable, JobTable, VariableTable
 from openmm_bridge.inputs.selection import label_of, select
 from openmm_bridge.transition import Transition, shown
 from openmm_bridge.units import positive
@@ -62,10 +62,10 @@ def _variable(name: str, table: VariableTable, model: Model, references: dict[st
     return _KINDS[table.kind](name, atoms)
 
 
-def _state(name: str, table: StateTable, variables: Sequence[Variable], positions: Array) -> State:
+def _ranges(place: str, table: dict[str, Any], variables: Sequence[Variable]) -> dict[str, tuple[Any, Any]]:
     by_name, ranges = {variable.name: variable for variable in variables}, {}
-    for key, ends in (table.model_extra or {}).items():
-        where = f"states.{name}.{key}"
+    for key, ends in table.items():
+        where = f"{place}.{key}"
         if key not in by_name:
             raise InputError(f"Unknown key {where}: a state holds its structure, and ranges of {', '.join(by_name)}.")
         if not isinstance(ends, list) or len(ends) != 2:
@@ -77,7 +77,7 @@ def _state(name: str, table: StateTable, variables: Sequence[Variable], position
             turns = math.floor(low / variable.unit / variable.period + 0.5 + 1e-7)
             low, high = (end - turns * variable.period * variable.unit for end in (low, high))
         ranges[key] = (low, high)
-    return State(name, positions, ranges)
+    return ranges
 
 
 def default_timestep(model: Model) -> str:
@@ -109,6 +109,10 @@ def _saved_table(job: JobTable, model: Model, folder: Path) -> dict[str, Any]:
     for holder, key in files:
         holder[key] = InputFile.read(folder / holder[key])
     return table
+
+
+def _in_words(ranges: dict[str, Any]) -> str:
+    return ", ".join(f"{key} from {low} to {high}" for key, (low, high) in ranges.items())
 
 
 def _description(job: JobTable, model: Model, transition: Transition) -> list[str]:
@@ -143,10 +147,10 @@ def _description(job: JobTable, model: Model, transition: Transition) -> list[st
             + f"; {shown(variable, values[0])} in {start}, {shown(variable, values[1])} in {end}"
         )
     for role, state in zip(("Start", "End"), transition.states, strict=True):
-        ranges = [
-            f"{key} from {low} to {high}" for key, (low, high) in (job.states[state.name].model_extra or {}).items()
-        ]
-        lines.append(f"{role} state {state.name} ({job.states[state.name].structure}): {', '.join(ranges)}")
+        entry = job.states[state.name]
+        lines.append(f"{role} state {state.name} ({entry.structure}): {_in_words(entry.model_extra or {})}")
+    for ranges in job.transition.avoid or []:
+        lines.append(f"Third state: {_in_words(ranges)}. Only transitions that stay out of it are counted")
     horizon = "chosen during training" if transition.horizon is None else f"{transition.horizon:g} ps"
     return [*lines, f"Horizon: {horizon}", *(f"Note: {note}" for note in model.notes)]
 
@@ -172,7 +176,10 @@ def parse_job(table: dict[str, Any], source: Path) -> Job:
 
     positions = dict(zip(names, model.positions, strict=True))
     variables = [_variable(name, variable, model, positions) for name, variable in tables.items()]
-    start, end = (_state(name, job.states[name], variables, positions[name]) for name in ends)
+    start, end = (
+        State(name, positions[name], _ranges(f"states.{name}", job.states[name].model_extra or {}, variables))
+        for name in ends
+    )
     transition = Transition(
         model.system,
         model.topology,
@@ -183,6 +190,7 @@ def parse_job(table: dict[str, Any], source: Path) -> Job:
         friction=quantities.RATE.parse(dynamics.friction, "dynamics.friction"),
         timestep=quantities.STEP.parse(dynamics.timestep, "dynamics.timestep"),
         horizon=None if horizon is None else quantities.TIME.parse(horizon, "transition.horizon"),
+        avoid=[_ranges("transition.avoid", ranges, variables) for ranges in job.transition.avoid or []],
         engine=dynamics.engine,
         platform=dynamics.platform,
     )

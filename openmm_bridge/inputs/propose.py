@@ -20,6 +20,7 @@ from openmm_bridge.inputs.model import Model, build_model
 from openmm_bridge.inputs.readers import read_structure
 from openmm_bridge.inputs.schema import DynamicsTable, SystemTable
 from openmm_bridge.inputs.selection import label_of
+from openmm_bridge.inputs.third_states import third_states
 from openmm_bridge.inputs.torsions import Candidate, candidate_torsions
 from openmm_bridge.transition import make_whole
 from openmm_bridge.variables.bonds import bond_graph
@@ -229,6 +230,9 @@ def propose_job(
         "transition": {"from": names[0], "to": names[1]},
     }
     job = parse_job(table, Path("job.toml"))
+    if job.transition.engine.name == "batched" and (others := third_states(job.transition, seed)):
+        table["transition"]["avoid"] = others
+        job = parse_job(table, Path("job.toml"))
 
     def listed(chosen: Sequence[_Survey]) -> str:
         return ", ".join(survey.torsion.name for survey in chosen)

@@ -83,6 +83,7 @@ class TransitionTable(Table):
     start: str = Field(alias="from")
     end: str = Field(alias="to")
     horizon: Measure | None = None
+    avoid: list[dict[str, Any]] | None = None  # third states, each as ranges of variables
 
 
 class JobTable(Table):

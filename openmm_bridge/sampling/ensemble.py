@@ -72,7 +72,7 @@ class Ensemble(StoredPaths):
     def committor(self, positions: Array) -> Array:
         """The learned chance that frames, (frame, atom, 3) in nm, reach the end state before the start state."""
         place = self._plan.place(self.transition.full_space.values(positions))
-        return np.where(place.side == 0, expit(place.logit), place.side > 0)
+        return np.where(place.side == 0, expit(place.logit), place.side == 1)
 
     def transition_states(self, count: int = 10) -> list[Array]:
         """For each channel, up to `count` frames of different paths with a committor between 0.4 and 0.6."""

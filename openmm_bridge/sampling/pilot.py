@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from openmm_bridge.arrays import Array, generator
-from openmm_bridge.equilibrium.ladders import Coordinates, climb
+from openmm_bridge.equilibrium.ladders import AVOIDED, Coordinates, climb
 from openmm_bridge.equilibrium.walkers import settle
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.sampling.committor import Committor
@@ -26,8 +26,9 @@ BATCH_BYTES = 2e8  # of frames that a batch may hold
 
 def _first_walkers(transition: Transition, controlled: Paths, count: int, rng: np.random.Generator) -> Array:
     """Frames spread evenly from one state to the other. Some start in the end state, in case no path reached it."""
-    rungs = Coordinates(transition).place(transition.full_space.values(controlled.x)).rungs[:, -2]
-    odds = 1 / np.bincount(rungs)[rungs]
+    place = Coordinates(transition).place(transition.full_space.values(controlled.x))
+    rungs = place.rungs[:, -2]
+    odds = (place.side != AVOIDED) / np.bincount(rungs)[rungs]
     rows = rng.choice(len(rungs), count - count // 8, p=odds / odds.sum())
     spread = np.stack([controlled.x[rows], controlled.v[rows]], 1)
     return rng.permutation(np.concatenate([spread, settle(transition, 1, count // 8, rng)]))
@@ -94,7 +95,7 @@ def _prepare(
         before = pilot.plan.ladders.barrier
         trial = pilot.run(cycles, rng)
         ended = (trial["ends"] != 0).all(1)
-        lessons.append((trial["origins"][ended], (trial["ends"][ended] > 0).mean(1)))
+        lessons.append((trial["origins"][ended], (trial["ends"][ended] == 1).mean(1)))
         values, outcomes = (np.concatenate(column) for column in zip(*lessons, strict=True))
         committor = copy.deepcopy(pilot.plan.committor)
         if len(values):
@@ -108,7 +109,7 @@ def _prepare(
     trial = pilot.run(2 * cycles, rng)
     pilot.adapt(trial, pilot.plan.committor, pilot.share)
     trial = pilot.run(2 * cycles, rng)
-    lengths = trial["lengths"][trial["ends"].prod(1) < 0]
+    lengths = trial["lengths"][trial["ends"].prod(1) == -1]
     if not len(lengths):
         raise NotConvergedError(
             "No shot joined the two states, so the variables miss the slow motion. Add variables that describe it."

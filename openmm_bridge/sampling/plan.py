@@ -122,7 +122,7 @@ def run_batch(plan: Plan, state: Array, groups: Array, rng: np.random.Generator,
     # Shots correct the guess at which state a frame last visited, so the sum is exact and the guess cuts its noise.
     side, logit, s = plan.score(transition.full_space.values(shots.origin[:, 0]))
     guess = _guess(side, logit)
-    outcome = np.where(shots.ends == 0, guess[:, None], np.stack([shots.ends < 0, shots.ends > 0])).mean(1)
+    outcome = np.where(shots.ends == 0, guess[:, None], np.stack([shots.ends < 0, shots.ends == 1])).mean(1)
     masses = (_guess(place.side, place.logit) * weights).reshape(2, cycles, count).sum(1)
     masses += [np.bincount(sources, row / s, count) for row in outcome - guess]
     flux = 0.5 / (transition.frame_interval * shots.totals)

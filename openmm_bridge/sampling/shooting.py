@@ -17,7 +17,7 @@ Score = Callable[[Array], tuple[Array, Array, Array]]  # values -> side, committ
 class Shots:
     """Outcomes. Arrays that lead with 2 hold the forward halves, then the backward ones."""
 
-    ends: Array  # (2, shot): −1 for the start state, +1 for the end state, 0 if the half stalled
+    ends: Array  # (2, shot): the side where each half stopped, as in Place; 0 if it stalled
     lengths: Array  # (2, shot) frames, the shooting frame not counted
     totals: Array  # (shot,) Σ s over the frames of both halves and the shooting frame
     crossings: Array  # (shot, variable) values where the committor is nearest ½
@@ -27,7 +27,7 @@ class Shots:
 
     @property
     def reactive(self) -> Array:
-        return self.ends[0] * self.ends[1] < 0
+        return self.ends[0] * self.ends[1] == -1
 
     def paths(self, chosen: Array, transition: Transition) -> Paths:
         """The reactive shots `chosen` (sorted), each turned to run from the start state to the end state."""

@@ -90,7 +90,8 @@ def stall_message(transition: Transition, places: Array, max_frames: int) -> str
     where = ", ".join(f"{v.name} = {shown(v, value)}" for v, value in zip(space.variables, typical, strict=True))
     return (
         f"Shots stall for over {max_frames * transition.frame_interval:g} ps in a third state, near {where}. "
-        "Widen a state to take it in, make it the end state, or raise max_frames in [ensemble]."
+        "Widen a state to take it in, give its ranges as avoid in [transition] to count direct transitions alone, "
+        "or raise max_frames in [ensemble]."
     )
 
 

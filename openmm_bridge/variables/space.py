@@ -71,22 +71,22 @@ class State:
 class Region:
     """A state's ranges as plain numbers: `bounds` maps a variable's column to (low, width)."""
 
-    def __init__(self, state: State, space: Space) -> None:
+    def __init__(self, state: str, ranges: Mapping[str, tuple[Any, Any]], space: Space) -> None:
         self.periods = space.periods
         self.bounds: dict[int, tuple[float, float]] = {}
-        if not state.ranges:
-            raise InputError(f"State {state.name} needs a range of at least one variable.")
-        for name, ends in state.ranges.items():
+        if not ranges:
+            raise InputError(f"State {state} needs a range of at least one variable.")
+        for name, ends in ranges.items():
             if name not in space.names:
-                raise InputError(f"State {state.name} uses {name}, which is not among: {', '.join(space.names)}.")
+                raise InputError(f"State {state} uses {name}, which is not among: {', '.join(space.names)}.")
             column = space.names.index(name)
             variable = space.variables[column]
-            low, high = (number(end, variable.unit, f"{name} of state {state.name}") for end in ends)
+            low, high = (number(end, variable.unit, f"{name} of state {state}") for end in ends)
             width = high - low
             if variable.period:
                 width = width % variable.period if width < 0 else min(width, variable.period)
             if not 0 < width < np.inf:
-                raise InputError(f"The range of {name} in state {state.name} is empty or endless: give low, then high.")
+                raise InputError(f"The range of {name} in state {state} is empty or endless: give low, then high.")
             self.bounds[column] = (low, width)
         self._table = np.array([(c, low, width, self.periods[c]) for c, (low, width) in self.bounds.items()])
 

@@ -179,6 +179,15 @@ def test_a_third_state_is_named_and_no_rate_is_given():
         ensemble_of(three_wells, max_frames=500, **SMALL)
 
 
+def test_the_direct_rate_beside_an_avoided_third_state():
+    """Wells at 180°, 0° and −90°: the way through the last is the faster one, and is not counted."""
+    terms = [(4, np.pi, 3.0), (2, np.pi, 2.5), (1, np.pi / 2, 3.0)]
+    transition = chain(terms, avoid=[{"a": [-110, -70] * unit.degree}])
+    ensemble, truth = ensemble_of(transition, **SMALL), brute_force(transition, lambda path: path[0, 1] > 0, 512, 300)
+    assert_agrees(ensemble, truth, lambda path: path[0, 1] > 0)
+    assert not any(map(turns_negative, path_values(ensemble)))
+
+
 def test_too_little_sampling_gives_no_rate(chain_control):
     with pytest.raises(bridge.NotConvergedError, match="Raise max_batches"):
         ensemble_of(chain(), chain_control, streams=1, walkers=32, cycles=8, max_batches=2)

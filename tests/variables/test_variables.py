@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from openmm import unit
 from toys import DEGREE, dipeptide
 
-from openmm_bridge import RMSD, Angle, Distance, InputError, RadiusOfGyration, State, TorchVariable, Torsion
+from openmm_bridge import RMSD, Angle, Distance, InputError, RadiusOfGyration, TorchVariable, Torsion
 from openmm_bridge.equilibrium.walkers import draw_starts
 from openmm_bridge.variables.bonds import rotor_tables
 from openmm_bridge.variables.geometry import turn
@@ -71,7 +71,7 @@ def test_periodic_images_change_nothing(images):
 @given(st.integers(-360, 360), st.integers(2, 358), st.integers(-720, 720), st.booleans())
 def test_a_periodic_range_holds_what_counting_upward_reaches(low, width, value, wrap_high):
     high = low + width - 360 * wrap_high
-    region = Region(State("s", [], {"t": (low * DEGREE, high * DEGREE)}), Space([Torsion("t", range(4))]))
+    region = Region("s", {"t": (low * DEGREE, high * DEGREE)}, Space([Torsion("t", range(4))]))
     reached = {angle % 360 for angle in range(low, low + width)}
     assert region.contains(np.radians([[value + 0.5]]))[0] == (value % 360 in reached)
 
@@ -115,10 +115,11 @@ def test_soft_directions_are_orthonormal_free_of_rigid_motion_and_thermal(alanin
         (lambda: Torsion("t", [0, 1, 2]), "needs 4 atoms"),
         (lambda: Distance("d", [1, 1]), "twice"),
         (lambda: Space([TorchVariable("c", [0], torch.sum)]).values(np.zeros((2, 1, 3))), "one value for each frame"),
-        (lambda: Region(State("s", [], {"d": (0.1, 0.2)}), Space([Distance("d", [0, 1])])), "needs a unit"),
-        (lambda: Region(State("s", [], {"d": [2, 1] * unit.nanometer}), Space([Distance("d", [0, 1])])), "low, then"),
+        (lambda: Region("s", {"d": (0.1, 0.2)}, Space([Distance("d", [0, 1])])), "needs a unit"),
+        (lambda: Region("s", {"d": [2, 1] * unit.nanometer}, Space([Distance("d", [0, 1])])), "low, then"),
         (lambda: dipeptide(start=(-175, 50)), "overlap"),
         (lambda: dipeptide(start=(-175, -130)), "structure of state negative lies outside"),
+        (lambda: dipeptide(avoid=[{"psi": (0 * DEGREE, 9 * DEGREE)}]), "to avoid overlaps"),
         (lambda: dipeptide(friction=1), "friction = 1 needs a unit"),
     ],
 )
