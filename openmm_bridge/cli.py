@@ -133,7 +133,8 @@ def check(
     lines = loaded.describe()
     if isinstance(loaded, Job):
         Settings.from_tables(loaded.options)
-        lines.append(f"Engine: {loaded.transition.engine.name}; {loaded.transition.engine.reason}")
+        engine = loaded.transition.choose_engine(confirm=False)
+        lines.append(f"Engine: {engine.name}; {engine.reason}")
     print(*lines, sep="\n")
 
 

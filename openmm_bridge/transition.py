@@ -19,13 +19,14 @@ from openmm_bridge.dynamics.systems import box_of, system_digest
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import positive
 from openmm_bridge.variables.bonds import Rotor, beyond, bond_graph, find_rotors
-from openmm_bridge.variables.kinds import Torsion, Variable
+from openmm_bridge.variables.kinds import Angle, Torsion, Variable
 from openmm_bridge.variables.soft import SoftDirections
 from openmm_bridge.variables.space import Region, Space, State
 
 MAX_VARIABLES = 64
 MAX_ATOMS = 200_000
 ADDED_TORSIONS = 6
+ADDED_ANGLES = 4
 FRAME_INTERVAL = 0.01  # ps
 
 
@@ -131,11 +132,13 @@ class Transition:
     def states(self) -> tuple[State, State]:
         return self.start, self.end
 
+    def choose_engine(self, confirm: bool = True) -> Engine:
+        options: dict[str, Any] = {"engine": self._engine_choice, "platform": self._platform, "confirm": confirm}
+        return make_engine(self.system, self.structures[0], self.bath, **options)
+
     @cached_property
     def engine(self) -> Engine:
-        return make_engine(
-            self.system, self.structures[0], self.bath, engine=self._engine_choice, platform=self._platform
-        )
+        return self.choose_engine()
 
     @cached_property
     def graph(self) -> nx.Graph:
@@ -160,7 +163,7 @@ class Transition:
 
     @cached_property
     def full_space(self) -> Space:
-        """The user's variables, then the nearest other torsions: a change is cheaper when they give way too."""
+        """The user's variables, then the soft ones beside them: a change is cheaper when those give way too."""
         variables = self.space.variables
         named = {frozenset(v.atoms[1:3]) for v in variables if isinstance(v, Torsion)}
         centres = {atom for v in variables for atom in (v.atoms[1:3] if isinstance(v, Torsion) else v.atoms)}
@@ -168,7 +171,17 @@ class Transition:
         others = [rotor for rotor in self.rotors if not rotor.light and frozenset(rotor.bond) not in named]
         others.sort(key=lambda rotor: sum(distance[atom] for atom in rotor.bond))
         added = [Torsion("torsion " + "-".join(map(str, r.atoms)), r.atoms) for r in others[:ADDED_TORSIONS]]
-        return Space([*variables, *added, *self._puckers()], self.box)
+        return Space([*variables, *added, *self._bends(), *self._puckers()], self.box)
+
+    def _bends(self) -> list[Angle]:
+        """The angles within the user's torsions about rotatable bonds, those that define states first."""
+        limited = {column for region in self.regions for column in region.bounds}
+        ordered = [v for _, v in sorted(enumerate(self.space.variables), key=lambda item: item[0] not in limited)]
+        torsions = [
+            tuple(v.atoms) for v in ordered if isinstance(v, Torsion) and any(r.hinge_of(v.atoms) for r in self.rotors)
+        ]
+        angles = dict.fromkeys(min(three, three[::-1]) for atoms in torsions for three in (atoms[:3], atoms[1:]))
+        return [Angle("angle " + "-".join(map(str, atoms)), atoms) for atoms in list(angles)[:ADDED_ANGLES]]
 
     def _puckers(self) -> list[Torsion]:
         """How far from flat the three-bonded atoms are, on each bond whose torsion defines a state."""

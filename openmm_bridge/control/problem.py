@@ -24,11 +24,11 @@ from openmm_bridge.workers import Workplace
 
 T = TypeVar("T")
 SHARDS = 2  # a rollout's paths run in this many fixed parts, so that results do not depend on the cores
-MEMORY = 0.2  # ps that a target looks ahead. Longer is noisier; shorter sees the stiffness of an unrelaxed twist
-LEVER = 0.1  # ps: an error in the position's costate counts as the error in the momentum's that it makes in this time
-ROUNDING = 0.7  # the penalty turns quadratic within this distance, since the last stretch runs downhill unaided
+MEMORY = 0.15  # ps that a target looks ahead. Longer is noisier; shorter sees the stiffness of an unrelaxed twist
+LEVER = 0.07  # ps: an error in the position's costate counts as what it does to the momentum's in this time
+ROUNDING = 1.1  # the penalty turns quadratic within this distance, since the last stretch runs downhill unaided
 FREE_SHARE = 0.1  # of the penalty, in the end, for a variable that the end state leaves free
-SMALL_COST = 9.0  # nats/ps: errors in a weaker control than this are no longer measured against its size
+SMALL_COST = 30.0  # nats/ps: errors in a weaker control than this are no longer measured against its size
 
 
 @dataclass(frozen=True)

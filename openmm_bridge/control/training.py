@@ -42,7 +42,7 @@ def _horizon(transition: Transition, route: Route, starts: Array) -> float:
     modes = transition.directions.modes(starts[:32, 0].copy())
     speeds = np.sqrt(np.square(modes.slopes).sum(2).mean(0) * transition.bath.kt)[limited]
     flight = np.linalg.norm(np.abs(route.remaining(modes.values)).mean(0)[limited] / (speeds + 1e-6))
-    return float(np.clip(round(2 * max(2.2 * flight, transition.bath.friction * flight**2 / 10)) / 2, 2, 10))
+    return float(np.clip(round(2 * max(2.2 * flight, transition.bath.friction * flight**2 / 5)) / 2, 2, 10))
 
 
 def _device(name: str) -> torch.device:
@@ -71,10 +71,10 @@ def train(
     network = ValueNetwork(features_of(transition), horizon, settings.width, generator(seed, "network"))
     # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
     # the soft modes leaks into the stiff ones faster than the bath takes it.
-    network.pull.fill_(max(ladders.barrier - RUNG_ENTROPY, 4.0) * (4.4 + 3.6 / transition.bath.friction))
+    network.pull.fill_(max(ladders.barrier - RUNG_ENTROPY, 4.0) * (4.6 + 3.8 / transition.bath.friction))
     network.scale.fill_(0.25 * float(network.pull))
     control = Control(transition, network.to(device), horizon)
     problem = MolecularProblem(control, route, survey["starts"], settings.paths, workplace)
-    schedule = Schedule(settings.rounds, batch_size=512, learning_rate=6e-3, reviews=min(10, settings.rounds))
+    schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))
     training = fit(problem, network, schedule, seed, workplace)
     return replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)

@@ -15,7 +15,7 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.errors import InputError
 from openmm_bridge.transition import Transition
-from openmm_bridge.variables.bonds import Rotor, rotor_tables
+from openmm_bridge.variables.bonds import Rotor, hinge_tables
 from openmm_bridge.variables.geometry import turn
 from openmm_bridge.variables.kinds import Torsion
 from openmm_bridge.variables.space import Space
@@ -40,7 +40,7 @@ class Moves:
         self.engine = transition.engine
         self.bath = replace(transition.bath, friction=FRICTION)
         rotors = free_rotors(transition)
-        self.bonds, self.sides = rotor_tables(rotors, np.arange(len(self.engine.masses)))
+        self.bonds, self.sides = hinge_tables([rotor.twist for rotor in rotors], np.arange(len(self.engine.masses)))
         for row, rotor in enumerate(rotors):
             molecule = list(transition.molecule_of(rotor.atoms[0]))
             if 2 * len(rotor.side) > len(molecule):  # the smaller side disturbs the surroundings less

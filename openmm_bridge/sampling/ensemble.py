@@ -101,6 +101,10 @@ def _effort_left(tally: Tally, settings: EnsembleSettings) -> tuple[float, str]:
     return factor, f"{paths} paths worth {independent:.0f}" + (f", error {error:.1%}" if math.isfinite(error) else "")
 
 
+def _name(round_number: int, stream: int) -> str:
+    return f"ensemble/{round_number:06d}-{stream:04d}"
+
+
 def _run(plan: Plan, streams: list[Array], tally: Tally, seed: int, workplace: Workplace) -> list[str]:
     """Add rounds of one batch a stream until the request is met or the budget is spent. Returns the batches' names."""
     settings, store = tally.settings, workplace.store
@@ -110,7 +114,7 @@ def _run(plan: Plan, streams: list[Array], tally: Tally, seed: int, workplace: W
     names: list[str] = []
     due, expected, remark = MIN_ROUNDS, MIN_ROUNDS, ""
     for done in range(1, most + 1):
-        current = [f"ensemble/{done:06d}-{stream:04d}" for stream in range(settings.streams)]
+        current = [_name(done, stream) for stream in range(settings.streams)]
         missing = [stream for stream, name in enumerate(current) if name not in store]
         tasks = [(plan, streams[k], groups[k], generator(seed, "ensemble", done, k), settings.cycles) for k in missing]
         for record, stream in zip(workplace.map(run_batch, tasks), missing, strict=True):
@@ -121,6 +125,7 @@ def _run(plan: Plan, streams: list[Array], tally: Tally, seed: int, workplace: W
         if done >= due:
             factor, remark = _effort_left(tally, settings)
             finished = factor <= 1 and all(check.passed for check in tally.checks())
+            finished &= _name(done + 1, 0) not in store  # what an earlier request added is not dropped
             if finished or (tally.totals["stalled"][0] >= 20 and not tally.stall_check().passed):
                 break
             expected = math.ceil(min(most, max(done + 1, done * factor)))

@@ -15,6 +15,14 @@ STIFF_BARRIER = 35.0  # kJ/mol in a bond's own torsion terms: amides, esters and
 
 
 @dataclass(frozen=True)
+class Hinge:
+    """A rigid motion of one side of a bond: about the bond (i, j, −1), or in the plane of the angle (i, j, k)."""
+
+    atoms: tuple[int, int, int]
+    side: frozenset[int]
+
+
+@dataclass(frozen=True)
 class Rotor:
     """A bond outside any ring, with further atoms on both ends."""
 
@@ -28,9 +36,19 @@ class Rotor:
     def bond(self) -> tuple[int, int]:
         return self.atoms[1], self.atoms[2]
 
-    def turns(self, torsion: Sequence[int]) -> bool:
-        """Whether a torsion's four atoms measure the turn of this bond."""
-        return set(torsion[1:3]) == set(self.bond) and (torsion[0] in self.side) != (torsion[3] in self.side)
+    @property
+    def twist(self) -> "Hinge":
+        return Hinge((*self.bond, -1), self.side)
+
+    def hinge_of(self, atoms: Sequence[int]) -> "Hinge | None":
+        """How this bond's sides move to change the torsion of four atoms or the angle of three, if they can."""
+        if (atoms[0] in self.side) == (atoms[-1] in self.side):
+            return None
+        if len(atoms) == 4 and set(atoms[1:3]) == set(self.bond):
+            return self.twist
+        if len(atoms) == 3 and set(self.bond) in ({*atoms[:2]}, {*atoms[1:]}):
+            return Hinge((atoms[0], atoms[1], atoms[2]), self.side)
+        return None
 
 
 def bond_graph(topology: app.Topology) -> nx.Graph:
@@ -88,8 +106,8 @@ def find_rotors(topology: app.Topology, system: openmm.System) -> list[Rotor]:
     return rotors
 
 
-def rotor_tables(rotors: Sequence[Rotor], atoms: Array) -> tuple[Array, Array]:
-    """The bonds and turning sides in the form that the kernels take, numbered within the sorted `atoms`."""
-    bonds = np.searchsorted(atoms, np.array([rotor.bond for rotor in rotors], np.int64).reshape(-1, 2))
-    sides = np.array([np.isin(atoms, list(rotor.side)) for rotor in rotors], bool).reshape(len(rotors), len(atoms))
-    return bonds, sides
+def hinge_tables(hinges: Sequence[Hinge], atoms: Array) -> tuple[Array, Array]:
+    """The hinges' atoms and sides in the form that the kernels take, numbered within the sorted `atoms`."""
+    rows = np.array([hinge.atoms for hinge in hinges], np.int64).reshape(-1, 3)
+    sides = np.array([np.isin(atoms, list(hinge.side)) for hinge in hinges], bool).reshape(len(hinges), len(atoms))
+    return np.where(rows < 0, -1, np.searchsorted(atoms, rows)), sides

@@ -140,7 +140,10 @@ def turn(x: Array, v: Array, bonds: Array, sides: Array, chosen: Array, angles: 
 
 @kernel
 def twists(x: Array, masses: Array, bonds: Array, sides: Array) -> Array:
-    """√m · ∂x/∂φ for each bond, less overall translation and rotation, shaped (frame, bond, atom, 3)."""
+    """√m · ∂x/∂φ for each row of `bonds`, less overall translation and rotation, shaped (frame, row, atom, 3).
+
+    A row (i, j, −1) turns its side about the bond i–j. A row (i, j, k) swings it about j, to bend the angle i–j–k.
+    """
     n_atoms, total, root = x.shape[1], masses.sum(), np.sqrt(masses)
     out = np.zeros((len(x), len(bonds), n_atoms, 3), np.float32)
     for f in range(len(x)):
@@ -156,6 +159,8 @@ def twists(x: Array, masses: Array, bonds: Array, sides: Array) -> Array:
         minor0, minor1, minor2 = _cross(row1, row2), _cross(row2, row0), _cross(row0, row1)
         for bond in range(len(bonds)):
             axis, pivot = _axis(x, f, bonds[bond, 0], bonds[bond, 1]), _get(x, f, bonds[bond, 1])
+            if bonds[bond, 2] >= 0:
+                axis = _cross(axis, _axis(x, f, bonds[bond, 1], bonds[bond, 2]))
             drift = spin = (0.0, 0.0, 0.0)
             for atom in range(n_atoms):
                 if sides[bond, atom]:

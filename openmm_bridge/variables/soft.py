@@ -1,8 +1,10 @@
 """Soft directions: the cheap ways to move each variable, and the momenta along them.
 
 Most of a torsion's gradient is vibration, so a push along it is wasted. A torsion about a rotatable bond moves by a
-twist of that bond. Another variable moves by its projection on all twists or, where they barely change it, along
-M⁻¹∇ξ. The directions are made orthonormal in mass-weighted space, so that each momentum is a standard normal at
+twist of that bond, and an angle beside one by a swing of that bond's side. Another variable moves by its projection on
+all twists or, where they barely change it, along M⁻¹∇ξ.
+
+The directions are made orthonormal in mass-weighted space, so that each momentum is a standard normal at
 equilibrium and the squared length of a push is its cost.
 """
 
@@ -12,9 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.variables.bonds import Rotor, rotor_tables
+from openmm_bridge.variables.bonds import Rotor, hinge_tables
 from openmm_bridge.variables.geometry import orthonormalize, twists
-from openmm_bridge.variables.kinds import Torsion
+from openmm_bridge.variables.kinds import Angle, Torsion
 from openmm_bridge.variables.space import Space
 
 PROJECTED, GRADIENT = -1, -2
@@ -74,18 +76,23 @@ class SoftDirections:
         cls, space: Space, rotors: Sequence[Rotor], atoms: Array, masses: Array, structures: Array
     ) -> "SoftDirections":
         """Pick each variable's kind of direction from how it behaves in the given structures."""
-        own = [next((r for r in rotors if isinstance(v, Torsion) and r.turns(v.atoms)), None) for v in space.variables]
+        own = [
+            next(filter(None, (rotor.hinge_of(v.atoms) for rotor in rotors)), None)
+            if isinstance(v, Angle | Torsion)
+            else None
+            for v in space.variables
+        ]
 
         def directions(others: Array) -> SoftDirections:
-            extra = [rotor for rotor in rotors if not rotor.light] if (others == PROJECTED).any() else []
+            extra = [rotor.twist for rotor in rotors if not rotor.light] if (others == PROJECTED).any() else []
             used = list(dict.fromkeys([*filter(None, own), *extra]))
             twist_of = np.array([used.index(r) if r else other for r, other in zip(own, others, strict=True)])
-            return cls(space, Layout(atoms, masses[atoms], *rotor_tables(used, atoms), twist_of))
+            return cls(space, Layout(atoms, masses[atoms], *hinge_tables(used, atoms), twist_of))
 
         trial = directions(np.full(len(space), PROJECTED))
         _, gradients = trial._measure(structures)
         share = np.square(gradients @ trial._twist_basis(structures)).sum(2) / (np.square(gradients).sum(2) + 1e-30)
-        twisty = (share.max(0) > TWIST_SHARE) & np.array([rotor is None for rotor in own])
+        twisty = (share.max(0) > TWIST_SHARE) & np.array([hinge is None for hinge in own])
         return directions(np.where(twisty, PROJECTED, GRADIENT))
 
     def _twists(self, x: Array) -> Array:

@@ -9,7 +9,7 @@ from toys import DEGREE, dipeptide
 
 from openmm_bridge import RMSD, Angle, Distance, InputError, RadiusOfGyration, TorchVariable, Torsion
 from openmm_bridge.equilibrium.walkers import draw_starts
-from openmm_bridge.variables.bonds import rotor_tables
+from openmm_bridge.variables.bonds import hinge_tables
 from openmm_bridge.variables.geometry import turn
 from openmm_bridge.variables.soft import GRADIENT, PROJECTED, SoftDirections
 from openmm_bridge.variables.space import Region, Space
@@ -80,7 +80,10 @@ def test_rotors_of_a_peptide(alanine):
     rotors = alanine[0].rotors
     kinds = sorted((rotor.stiff, rotor.symmetric) for rotor in rotors)
     assert kinds == [(False, False)] * 2 + [(False, True)] * 3 + [(True, False)] * 2  # phi and psi, methyls, amides
-    assert len(alanine[0].full_space) == 5  # both amides join phi and psi, as does the pucker of phi's nitrogen
+    added = [type(variable) for variable in alanine[0].full_space.variables[2:]]
+    assert added == [Torsion] * 2 + [Angle] * 3 + [
+        Torsion
+    ]  # the amides, the backbone's angles, and a nitrogen's pucker
 
 
 def test_a_turn_changes_its_own_torsion_alone(alanine):
@@ -88,7 +91,10 @@ def test_a_turn_changes_its_own_torsion_alone(alanine):
     space = Space([Torsion(str(n), rotor.atoms) for n, rotor in enumerate(transition.rotors)])
     count = len(space)
     before = starts[:count, 0].copy()
-    after, tables = before.copy(), rotor_tables(transition.rotors, np.arange(before.shape[1]))
+    after, tables = (
+        before.copy(),
+        hinge_tables([rotor.twist for rotor in transition.rotors], np.arange(before.shape[1])),
+    )
     turn(after, np.empty((0, 0, 0), np.float32), *tables, np.arange(count)[:, None], np.full((count, 1), 0.7))
     change = space.difference(space.values(after), space.values(before))
     np.testing.assert_allclose(change, 0.7 * np.eye(count), atol=1e-4)
@@ -97,12 +103,13 @@ def test_a_turn_changes_its_own_torsion_alone(alanine):
 def test_soft_directions_are_orthonormal_free_of_rigid_motion_and_thermal(alanine):
     transition, starts = alanine
     variables = [*every_kind(transition)[:3], Torsion("same bond", [*transition.space.variables[0].atoms[:3], 9])]
+    variables.append(Angle("hydrogens", [1, 0, 2]))
     masses, x, v = transition.engine.masses, starts[:, 0].copy(), starts[:, 1].copy()
     directions = SoftDirections.choose(Space(variables), transition.rotors, transition.solute, masses, x[:2])
-    assert directions.layout.twist_of.tolist() == [0, GRADIENT, PROJECTED, 0]
+    assert directions.layout.twist_of.tolist() == [0, 1, PROJECTED, 0, GRADIENT]
     modes = directions.modes(x)
-    np.testing.assert_allclose(modes.basis @ modes.basis.transpose(0, 2, 1) - np.diag([1, 1, 1, 0]), 0, atol=1e-4)
-    momenta = (modes.basis * directions.root_masses).reshape(len(x), 4, -1, 3)
+    np.testing.assert_allclose(modes.basis @ modes.basis.transpose(0, 2, 1) - np.diag([1, 1, 1, 0, 1]), 0, atol=1e-4)
+    momenta = (modes.basis * directions.root_masses).reshape(len(x), 5, -1, 3)
     np.testing.assert_allclose(momenta.sum(2), 0, atol=1e-4)
     np.testing.assert_allclose(np.cross(x[:, None], momenta).sum(2), 0, atol=1e-4)
     energy = modes.components(v, directions.root_masses)[:, [0, 2]] ** 2 / transition.bath.kt
