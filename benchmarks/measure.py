@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from openmm_bridge.files.verdict import time_text
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -47,4 +49,4 @@ def header(*titles: str) -> None:
 
 
 def passage(rate: dict[str, Any] | None) -> str:
-    return "none" if rate is None else f"{rate['mfpt_ns']:.3g} ns ± {rate['standard_error'] / rate['per_second']:.1%}"
+    return f"{time_text(rate['mfpt_ns'])} ± {rate['standard_error'] / rate['per_second']:.1%}" if rate else "none"

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from toys import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = sorted(path.name for path in (ROOT / "docs").glob("*.md"))
 MAIN_RUN = "runs/alanine-dipeptide"
 

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import openmm
@@ -10,6 +11,7 @@ from openmm import app, unit
 
 from openmm_bridge import State, TorchVariable, Torsion, Transition
 
+ROOT = Path(__file__).parents[1]
 DEGREE = unit.degree
 QUICK = """
 [training]

@@ -77,6 +77,16 @@ def _settings(job: Job, request: Request, folder: RunFolder) -> Settings:
     return Settings.from_tables(tables)
 
 
+def _save_job(job: Job, folder: RunFolder, say: Callable[[str], None]) -> None:
+    """Write the folder's job. If its user has edited that one and now runs another copy, the edits are set aside."""
+    saved = folder.path / "job.toml"
+    is_source = job.source is not None and job.source.resolve() == saved.resolve()
+    if saved.exists() and not is_source and (found := _digest(saved.read_bytes())) != folder.earlier("job", found):
+        say(f"Your edited job is kept as {saved.rename(saved.with_name(f'job-{found}.toml'))}")
+    if job.save(folder.path) == saved and not is_source:
+        folder.remember(job=_digest(saved.read_bytes()))
+
+
 class _MolecularRun:
     def __init__(self, job: Job, settings: Settings, seed: int, folder: RunFolder, workplace: Workplace) -> None:
         self.transition, self.settings, self.seed, self.folder = job.transition, settings, seed, folder
@@ -167,7 +177,7 @@ def _run_molecule(
     need = resources.needs(transition, settings, request.stages[bool(trained) :], workplace.threads)
     resources.check_fit(need, folder.path)
     with folder.claimed(identity):
-        job.save(folder.path)
+        _save_job(job, folder, say)
         write_structures(folder.path / "topology.pdb", transition, transition.structures[:1])
         say(f"Engine: {transition.engine.name}; {transition.engine.reason}")
         if not folder.summary["seconds"]:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 
-def _time(nanoseconds: float) -> str:
+def time_text(nanoseconds: float) -> str:
     for name, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0)):
         if nanoseconds >= size:
             return f"{nanoseconds / size:.3g} {name}"
@@ -21,8 +21,8 @@ def _measured(estimate: dict[str, float]) -> str:
 def _rate(rate: dict[str, Any]) -> str:
     low, high = rate["interval_95"]
     return (
-        f"{rate['per_second']:.3g} ± {rate['standard_error']:.2g} /s; mean first passage {_time(rate['mfpt_ns'])} "
-        f"(95%: {_time(1e9 / high)} to {_time(1e9 / low)})"
+        f"{rate['per_second']:.3g} ± {rate['standard_error']:.2g} /s; mean first passage {time_text(rate['mfpt_ns'])} "
+        f"(95%: {time_text(1e9 / high)} to {time_text(1e9 / low)})"
     )
 
 

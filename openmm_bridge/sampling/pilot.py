@@ -112,7 +112,8 @@ def _prepare(
     lengths = trial["lengths"][trial["ends"].prod(1) == -1]
     if not len(lengths):
         raise NotConvergedError(
-            "No shot joined the two states, so the variables miss the slow motion. Add variables that describe it."
+            "No shot joined the two states. Add variables for any slow motion that the present ones miss, "
+            "or raise walkers and cycles in [ensemble]."
         )
     held = trial["lengths"].sum() * settings.cycles / (2 * cycles * settings.streams) * pilot.state[0].nbytes
     stride = max(1, int(np.median(lengths) / STORED_FRAMES), int(np.ceil(held / BATCH_BYTES)))

@@ -51,7 +51,7 @@ def test_reweighted_walkers_give_the_chance_of_a_barrier_of_twenty_kt():
     transition = chain(terms)
     ladders, state = climbed(transition, rng)
     values = walk(ladders, walk(ladders, state, rng, 100).state, rng, 300).values
-    weights = ladders.weights(ladders.coordinates.place(values.reshape(-1, 2))).reshape(values.shape[:2])
+    weights = ladders.weights(ladders.coordinates.place(np.concatenate(values))).reshape(values.shape[:2])
     angles, density = boltzmann(terms, transition.bath.kt)
     expected = density[np.abs(np.cos(angles)) < 0.2].sum()
     assert expected < 1e-8

@@ -112,6 +112,13 @@ def test_folders_that_are_not_this_runs_are_left_untouched(command, copied_run, 
     assert snapshot(tmp_path) == before
 
 
+def test_edits_to_the_saved_job_outlive_a_rerun_of_the_original(command, copied_run, tmp_path):
+    edited = (copied_run / "job.toml").read_text() + "# my notes\n"
+    (copied_run / "job.toml").write_text(edited)
+    assert command("train", write_chain_job(tmp_path / "job"), "--out", copied_run)[0] == 0
+    assert [path.read_text() for path in copied_run.glob("job-*.toml")] == [edited]
+
+
 def test_a_failed_check_gives_status_3_and_no_rate(command, chain_run, tmp_path):
     job = write_chain_job(
         tmp_path, QUICK.replace("walkers = 64\ncycles = 60", "walkers = 16\ncycles = 8\nmax_batches = 4")

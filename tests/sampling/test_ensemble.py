@@ -140,8 +140,9 @@ class TestHotMolecules:
     options = {"temperature": 700, "friction": 5 / unit.picosecond}  # noqa: RUF012
 
     @pytest.fixture(scope="class")
-    def forward(self):
-        return ensemble_of(dipeptide(**self.options), cycles=100)
+    @classmethod
+    def forward(cls):
+        return ensemble_of(dipeptide(**cls.options), cycles=100)
 
     def test_alanine_agrees_with_brute_force(self, forward):
         assert_agrees(forward, brute_force(forward.transition, psi_below_zero, 1024, 400), psi_below_zero)
@@ -189,13 +190,13 @@ def test_the_direct_rate_beside_an_avoided_third_state():
 
 
 def test_too_little_sampling_gives_no_rate(chain_control):
-    with pytest.raises(bridge.NotConvergedError, match="Raise max_batches"):
-        ensemble_of(chain(), chain_control, streams=1, walkers=32, cycles=8, max_batches=2)
+    with pytest.raises(bridge.NotConvergedError, match=r"A few paths carry the weight.*Raise max_batches"):
+        ensemble_of(chain(), chain_control, streams=1, walkers=32, cycles=24, max_batches=2)
 
 
 def test_a_budget_that_ends_early_is_reported(chain_control):
     assert (
-        "budget of 3 batches" in ensemble_of(chain(), chain_control, precision=0.001, max_batches=3, **SMALL).shortfall
+        "budget of 8 batches" in ensemble_of(chain(), chain_control, precision=0.001, max_batches=8, **SMALL).shortfall
     )
 
 
