@@ -18,7 +18,7 @@ from openmm_bridge.inputs.locate import find_job
 from openmm_bridge.variables.space import Space
 
 PATHS = 1024
-HALF_WIDTH = 0.4  # rad, of the states that training is given
+DURATION, HORIZON = 1.0, 0.9  # ps, of a path and of the control
 
 folder, seed = find_job("alanine-dipeptide").parent, int(sys.argv[1]) if len(sys.argv) > 1 else 0
 files = [app.PDBFile(str(folder / f"{name}.pdb")) for name in ("c5", "c7ax")]
@@ -33,16 +33,21 @@ for file in files:
 
 index = {f"{atom.residue.id}:{atom.name}": atom.index for atom in topology.atoms()}
 backbone = [index[name] for name in ("1:C", "2:N", "2:CA", "2:C", "3:N")]
-variables = [bridge.Torsion("phi", backbone[:4]), bridge.Torsion("psi", backbone[1:])]
+heavy = [atom.index for atom in topology.atoms() if atom.element.atomic_number > 1]
+# The benchmark cuts at the lowest RMSD, and measures φ from the methyl carbon, which also feels the amide's twist.
+# So the end state asks for a flat amide and a close fit, as well as for φ and ψ.
+variables = [
+    bridge.Torsion("phi", backbone[:4]),
+    bridge.Torsion("psi", backbone[1:]),
+    bridge.Torsion("omega", [index["1:CH3"], *backbone[:3]]),
+    bridge.RMSD("rmsd", heavy, minima[1]),
+]
 states = []
-for name, positions in zip(("c5", "c7ax"), minima, strict=True):
-    centres = zip(("phi", "psi"), Space(variables).values(positions).tolist(), strict=True)
-    states.append(
-        bridge.State(name, positions, {k: [c - HALF_WIDTH, c + HALF_WIDTH] * unit.radian for k, c in centres})
-    )
-transition = bridge.Transition(
-    system, topology, variables, *states, timestep=1 * unit.femtosecond, horizon=1 * unit.picosecond
-)
+for name, positions, widths in zip(("c5", "c7ax"), minima, ([0.4, 0.4], [0.4, 0.4, 0.15, 0.016]), strict=True):
+    centres = zip(variables, Space(variables).values(positions).tolist(), widths, strict=False)
+    states.append(bridge.State(name, positions, {v.name: [c - w, c + w] * v.unit for v, c, w in centres}))
+times = {"timestep": 1 * unit.femtosecond, "horizon": HORIZON * unit.picosecond}
+transition = bridge.Transition(system, topology, variables, *states, **times)
 
 began = time.monotonic()
 control = bridge.train(transition, seed=seed)
@@ -50,22 +55,15 @@ trained = time.monotonic()
 engine, rng = transition.engine, np.random.default_rng(seed)
 x = np.repeat(minima[0][None], PATHS, axis=0).astype(np.float32)
 v, arrived, costs, frames = engine.thermal_velocities(x, rng), np.zeros(PATHS, bool), np.zeros(PATHS), []
-for hold in range(control.n_holds):
-    shift = control.push(control.time_left(hold), x, v).shift * ~arrived[:, None, None]
+for hold in range(round(DURATION / control.hold)):
+    shift = control.push(control.time_left(hold), x, v).shift * (~arrived & (hold < control.n_holds))[:, None, None]
     segment = engine.advance(x, v, rng, transition.frame_steps, frames=FRAMES_HELD, shift=shift)
     arrived |= transition.regions[1].contains(transition.space.values(segment.x)).any(0)
     x, v, costs = segment.x[-1], segment.v[-1], costs - segment.log_weight
     frames += list(segment.x)
 sampled = time.monotonic()
 
-heavy = [atom.index for atom in topology.atoms() if atom.element.atomic_number > 1]
-scoring = Space(
-    [
-        bridge.Torsion("phi from the methyl", [index["1:CH3"], *backbone[1:4]]),
-        variables[1],
-        bridge.RMSD("r", heavy, minima[1]),
-    ]
-)
+scoring = Space([bridge.Torsion("phi from the methyl", [index["1:CH3"], *backbone[1:4]]), variables[1], variables[3]])
 values = scoring.values(np.stack(frames))
 cuts = values[:, :, 2].argmin(0)
 last = values[cuts, np.arange(PATHS)]

@@ -54,7 +54,8 @@ def pumping_control(transition, height=3.0, threshold=5.0):
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
     with single_threaded_torch():
         for _ in range(500):
-            left, angles, momenta = rng.uniform(0, 2, 256), rng.uniform(-3.2, 3.2, (256, 2)), rng.normal(0, 2, (256, 2))
+            shape = (256, len(transition.full_space))
+            left, angles, momenta = rng.uniform(0, 2, 256), rng.uniform(-3.2, 3.2, shape), rng.normal(0, 2, shape)
             energy = momenta[:, 0] ** 2 / 2 + 5.6 * np.sin(angles[:, 0]) ** 2
             energy += 5.6 * (np.cos(angles[:, 0]).clip(0) ** 2)  # past the top, the work is done
             *inputs, wanted = (
