@@ -19,6 +19,7 @@ from openmm_bridge.store import Record
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
+SMALL_MOLECULE = 45  # atoms
 RUNG_ENTROPY = 3.0  # kT by which even the lowest rung of a ladder lies above zero
 
 
@@ -71,7 +72,9 @@ def train(
     network = ValueNetwork(features_of(transition), horizon, settings.width, generator(seed, "network"))
     # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
     # the soft modes leaks into the stiff ones faster than the bath takes it.
-    network.pull.fill_(max(ladders.barrier - RUNG_ENTROPY, 4.0) * (4.6 + 3.8 / transition.bath.friction))
+    pull = max(ladders.barrier - RUNG_ENTROPY, 4.0) * (4.6 + 3.8 / transition.bath.friction)
+    # In a long chain, the push also has to move or bend the rest of the molecule within the horizon.
+    network.pull.fill_(pull * np.clip((len(transition.solute) / SMALL_MOLECULE) ** 2, 1, 8))
     network.scale.fill_(0.25 * float(network.pull))
     control = Control(transition, network.to(device), horizon)
     problem = MolecularProblem(control, route, survey["starts"], settings.paths, workplace)
