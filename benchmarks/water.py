@@ -11,9 +11,9 @@ import openmm
 from openmm import app, unit
 
 from openmm_bridge import load_job
-from openmm_bridge.files.resources import needs
 from openmm_bridge.inputs.locate import find_job
-from openmm_bridge.settings import STAGES, Settings
+from openmm_bridge.pipeline.resources import needs
+from openmm_bridge.settings import STAGES, StageSettings
 
 FILES = ["amber14-all.xml", "amber14/tip3p.xml"]
 
@@ -47,6 +47,6 @@ if __name__ == "__main__":
         f"{transition.system.getNumParticles()} atoms, {1e3 * transition.engine.step_seconds:.1f} ms a step on a core"
     )
     for stage in STAGES:
-        need = needs(transition, Settings(), (stage,), 2)
+        need = needs(transition, StageSettings(), (stage,), 2)
         sizes = f"{need.memory / 1e9:.1f} GB of memory, {need.disk / 1e9:.1f} GB of disk"
         print(f"{stage}: {need.core_seconds / 3600:.0f} core-hours, {sizes}")

@@ -39,7 +39,7 @@ def _load(
     from openmm_bridge.inputs.locate import find_job, read_table
 
     if name is None and start and end:
-        from openmm_bridge.inputs.propose import propose_job
+        from openmm_bridge.proposal.propose import propose_job
 
         job = propose_job(start, end, forcefield=forcefield, temperature=temperature)
         return job, Path("runs", f"{start.stem}-to-{end.stem}")
@@ -97,8 +97,8 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         loaded, folder = _load(job, start, end, forcefield, temperature)
         print(*loaded.describe(), sep="\n", flush=True)
 
-        from openmm_bridge.files.run import Request, run
-        from openmm_bridge.files.verdict import findings
+        from openmm_bridge.pipeline.stages import Request, run
+        from openmm_bridge.report.verdict import findings
         from openmm_bridge.workers import Workplace, connected, cores
 
         controlled, exact = (paths, None) if last_stage == "sample" else (None, paths)
@@ -127,12 +127,12 @@ def check(
 ) -> None:
     """Show what was understood, and run nothing long."""
     from openmm_bridge.inputs.job import Job
-    from openmm_bridge.settings import Settings
+    from openmm_bridge.settings import StageSettings
 
     loaded, _ = _load(job, start, end, forcefield, temperature)
     lines = loaded.describe()
     if isinstance(loaded, Job):
-        Settings.from_tables(loaded.options)
+        StageSettings.from_tables(loaded.options)
         engine = loaded.transition.choose_engine(confirm=False)
         lines.append(f"Engine: {engine.name}; {engine.reason}")
     print(*lines, sep="\n")
@@ -144,7 +144,7 @@ def report(
     picture: Annotated[Path | None, typer.Option(help="Also save the figure of the paths, as a new PNG file.")] = None,
 ) -> None:
     """Write a run's report.html anew, from the files of its folder."""
-    from openmm_bridge.files.report import write_report
+    from openmm_bridge.report.page import write_report
 
     print(f"Written to {write_report(folder, picture)}")
 

@@ -59,7 +59,7 @@ class EnsembleSettings(Options):
         return self.max_batches or round(200 * max(1, self.n_paths / 1000, (0.05 / self.precision) ** 2))
 
 
-class Settings(Table):
+class StageSettings(Table):
     """The settings of every stage."""
 
     training: TrainingSettings = TrainingSettings()
@@ -67,5 +67,5 @@ class Settings(Table):
     ensemble: EnsembleSettings = EnsembleSettings()
 
     @classmethod
-    def from_tables(cls, tables: dict[str, Any]) -> "Settings":
+    def from_tables(cls, tables: dict[str, Any]) -> "StageSettings":
         return validated(cls, tables, "Settings")

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +14,12 @@ from openmm import app, unit
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.adapter import make_engine
 from openmm_bridge.dynamics.langevin import Bath, Engine
-from openmm_bridge.dynamics.systems import box_of, system_digest
+from openmm_bridge.dynamics.systems import box_of, default_timestep, system_digest
 from openmm_bridge.errors import InputError
+from openmm_bridge.molecule.chemistry import Molecule
+from openmm_bridge.molecule.graph import bond_graph, make_whole
+from openmm_bridge.molecule.rotors import Rotor
 from openmm_bridge.units import positive
-from openmm_bridge.variables.bonds import Rotor, beyond, bond_graph, find_rotors
 from openmm_bridge.variables.kinds import Angle, Torsion, Variable
 from openmm_bridge.variables.soft import SoftDirections
 from openmm_bridge.variables.space import Region, Space, State
@@ -37,18 +38,10 @@ def shown(variable: Variable, value: float) -> str:
     return f"{value:.3g} {variable.unit.get_symbol() if variable.unit != unit.dimensionless else ''}".strip()
 
 
-def make_whole(positions: Array, graph: nx.Graph, box: Array) -> Array:
-    """Bring every atom to the periodic image next to its bonded neighbours."""
-    whole, inverse = positions.copy(), np.linalg.inv(box)
-    for placed, atom in nx.dfs_edges(graph):
-        whole[atom] -= np.round((whole[atom] - whole[placed]) @ inverse) @ box
-    return whole
-
-
 class Transition:
     """A change from the state `start` to the state `end`, under LangevinMiddle dynamics.
 
-    `timestep` is 2 fs by default if the System has constraints, and 1 fs otherwise. `horizon` is the time that the
+    `timestep` is by default 2 fs if every bond to hydrogen is constrained, else 1 fs. `horizon` is the time that the
     control has, and is chosen during training if left out. `avoid` holds the ranges of third states: exact paths and
     rates are then those of the transitions that enter none. `engine` is "auto", "batched" or "openmm"; naming an
     OpenMM `platform` selects the OpenMM engine.
@@ -72,7 +65,7 @@ class Transition:
     ) -> None:
         self.system, self.topology, self.start, self.end = system, topology, start, end
         if timestep is None:
-            timestep = (2 if system.getNumConstraints() else 1) * unit.femtosecond
+            timestep = default_timestep(system, topology)
         self.bath = Bath(
             positive(temperature, unit.kelvin, "temperature"),
             positive(friction, unit.picosecond**-1, "friction"),
@@ -148,18 +141,15 @@ class Transition:
         graph.add_edges_from((site, system.getVirtualSite(site).getParticle(0)) for site in sites)
         return graph
 
-    def molecule_of(self, atom: int) -> set[int]:
-        return nx.node_connected_component(self.graph, atom)
-
     @cached_property
+    def molecule(self) -> Molecule:
+        """The chemistry of every molecule that a variable touches."""
+        touched = [atom for variable in self.space.variables for atom in variable.atoms]
+        return Molecule(self.topology, self.system, self.structures[0], touched)
+
+    @property
     def solute(self) -> Array:
-        """The atoms of every molecule that a variable touches."""
-        solute: set[int] = set()
-        for variable in self.space.variables:
-            for atom in variable.atoms:
-                if atom not in solute:
-                    solute |= self.molecule_of(atom)
-        return np.array(sorted(solute))
+        return self.molecule.atoms
 
     @cached_property
     def full_space(self) -> Space:
@@ -192,12 +182,9 @@ class Transition:
         flat = {centre: sorted(self.graph[centre]) for centre in centres if self.graph.degree[centre] == 3}
         return [Torsion(f"pucker {centre}", [a, b, centre, c]) for centre, (a, b, c) in flat.items()]
 
-    @cached_property
+    @property
     def rotors(self) -> list[Rotor]:
-        """The rotatable bonds of the solute."""
-        solute = set(self.solute.tolist())
-        rotors = [rotor for rotor in find_rotors(self.topology, self.system) if rotor.atoms[0] in solute]
-        return [replace(rotor, side=frozenset(beyond(self.graph, *rotor.bond))) for rotor in rotors]
+        return self.molecule.rotors
 
     @cached_property
     def directions(self) -> SoftDirections:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.control.network import Features, ValueNetwork
-from openmm_bridge.control.rollout import Step
-from openmm_bridge.control.trainer import load_weights, weights_of
 from openmm_bridge.errors import InputError
+from openmm_bridge.learning.network import Features, ValueNetwork
+from openmm_bridge.learning.rollout import Step
+from openmm_bridge.learning.trainer import load_weights, weights_of
 from openmm_bridge.store import Record, as_text, from_text, nest, part, read_record, write_record
 from openmm_bridge.transition import Transition
 from openmm_bridge.variables.soft import Modes

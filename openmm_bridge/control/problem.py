@@ -15,10 +15,10 @@ import torch
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.control.molecular import Control, Steered
-from openmm_bridge.control.network import ValueNetwork
-from openmm_bridge.control.rollout import Step, simulate, sweep
 from openmm_bridge.control.route import Route
-from openmm_bridge.control.trainer import Lesson, Outcome
+from openmm_bridge.learning.network import ValueNetwork
+from openmm_bridge.learning.rollout import Step, simulate, sweep
+from openmm_bridge.learning.trainer import Lesson, Outcome
 from openmm_bridge.variables.soft import Modes
 from openmm_bridge.workers import Workplace
 

@@ -7,13 +7,13 @@ import torch
 
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import Control, features_of
-from openmm_bridge.control.network import ValueNetwork
 from openmm_bridge.control.problem import SHARDS, MolecularProblem
 from openmm_bridge.control.route import Route
-from openmm_bridge.control.trainer import Schedule, fit
 from openmm_bridge.equilibrium.ladders import Coordinates, Ladders, climb
 from openmm_bridge.equilibrium.walkers import draw_starts, settle
 from openmm_bridge.errors import InputError
+from openmm_bridge.learning.network import ValueNetwork
+from openmm_bridge.learning.trainer import Schedule, fit
 from openmm_bridge.settings import TrainingSettings
 from openmm_bridge.store import Record
 from openmm_bridge.transition import Transition

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import openmm
-from openmm import unit
+from openmm import app, unit
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
@@ -46,6 +46,17 @@ def constraints_of(system: openmm.System) -> list[tuple[int, int, float]]:
 
 def box_of(system: openmm.System) -> Array | None:
     return np.array(plain(system.getDefaultPeriodicBoxVectors())) if system.usesPeriodicBoundaryConditions() else None
+
+
+def default_timestep(system: openmm.System, topology: app.Topology) -> unit.Quantity:
+    """2 fs if constraints hold every bond to hydrogen, else 1 fs."""
+    held = {frozenset(constraint[:2]) for constraint in constraints_of(system)}
+    to_hydrogen = [
+        frozenset(atom.index for atom in bond)
+        for bond in topology.bonds()
+        if any(atom.element and atom.element.atomic_number == 1 for atom in bond)
+    ]
+    return (2 if held and held.issuperset(to_hydrogen) else 1) * unit.femtosecond
 
 
 def prepared(system: openmm.System) -> tuple[openmm.System, list[str]]:

@@ -14,8 +14,8 @@ import numpy as np
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.errors import InputError
+from openmm_bridge.molecule.rotors import Rotor, hinge_tables
 from openmm_bridge.transition import Transition
-from openmm_bridge.variables.bonds import Rotor, hinge_tables
 from openmm_bridge.variables.geometry import turn
 from openmm_bridge.variables.kinds import Torsion
 from openmm_bridge.variables.space import Space
@@ -42,7 +42,7 @@ class Moves:
         rotors = free_rotors(transition)
         self.bonds, self.sides = hinge_tables([rotor.twist for rotor in rotors], np.arange(len(self.engine.masses)))
         for row, rotor in enumerate(rotors):
-            molecule = list(transition.molecule_of(rotor.atoms[0]))
+            molecule = list(transition.molecule.component(rotor.atoms[0]))
             if 2 * len(rotor.side) > len(molecule):  # the smaller side disturbs the surroundings less
                 self.sides[row, molecule] ^= True
         named = {frozenset(v.atoms[1:3]) for v in transition.space.variables if isinstance(v, Torsion)}

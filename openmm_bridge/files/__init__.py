@@ -1,1 +1,1 @@
-"""Run folders, trajectories, exports and the report."""
+"""A run's files: the folder, its trajectories, and exports to other tools."""

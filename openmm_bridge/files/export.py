@@ -12,11 +12,11 @@ import openmm
 from mdtraj.formats import HDF5TrajectoryFile
 
 from openmm_bridge.errors import InputError
+from openmm_bridge.files.capacity import Needs, check_fit
 from openmm_bridge.files.export_deeptime import write_girsanov
 from openmm_bridge.files.export_westpa import write_states
 from openmm_bridge.files.folder import write_json
 from openmm_bridge.files.reading import PathFile, Row, SavedRun
-from openmm_bridge.files.resources import Needs, check_fit
 from openmm_bridge.files.trajectories import write_structures
 
 SUFFIXES = {"xtc": "xtc", "dcd": "dcd", "netcdf": "nc", "pdb": "pdb", "openpathsampling": "h5"}

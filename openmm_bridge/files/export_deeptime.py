@@ -13,10 +13,10 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files.folder import read_json
 from openmm_bridge.files.reading import PathFile, SavedRun
-from openmm_bridge.sampling.weights import Weights
+from openmm_bridge.learning.weights import Weights
 
 if TYPE_CHECKING:
-    from openmm_bridge.sampling.controlled import ControlledPaths
+    from openmm_bridge.control.sampling import ControlledPaths
     from openmm_bridge.transition import Transition
 
 FEWEST_PATHS = 50  # effective ones, among the hits and among all

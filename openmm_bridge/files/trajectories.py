@@ -12,7 +12,7 @@ from mdtraj.formats import HDF5TrajectoryFile
 from openmm import app, unit
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.sampling.paths import StoredPaths
+from openmm_bridge.paths import StoredPaths
 from openmm_bridge.store import FORMAT_VERSION, atomic
 from openmm_bridge.transition import Transition
 

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.inputs.structure import Atom
+from openmm_bridge.molecule.graph import nearest_image
 
 # Covalent radii in nm. Other elements, metals above all, are bonded only where the file says so.
 _RADII = {"H": 0.031, "D": 0.031, "B": 0.084, "C": 0.076, "N": 0.071, "O": 0.066, "F": 0.060, "Si": 0.111}
@@ -19,8 +20,7 @@ _FOUND_STRETCH = 1.2
 
 def separations(positions: Array, pairs: Array, box: Array | None) -> Array:
     """The vector from the first atom of each pair to the nearest image of the second."""
-    vectors = positions[pairs[..., 1]] - positions[pairs[..., 0]]
-    return vectors if box is None else vectors - np.round(vectors @ np.linalg.inv(box)) @ box
+    return nearest_image(positions[pairs[..., 1]] - positions[pairs[..., 0]], box)
 
 
 def find_bonds(

@@ -9,7 +9,7 @@ from typing import Any
 from openmm import unit
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.systems import constraints_of
+from openmm_bridge.dynamics.systems import default_timestep
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs import quantities
 from openmm_bridge.inputs.locate import find_job, read_table
@@ -78,17 +78,6 @@ def _ranges(place: str, table: dict[str, Any], variables: Sequence[Variable]) ->
             low, high = (end - turns * variable.period * variable.unit for end in (low, high))
         ranges[key] = (low, high)
     return ranges
-
-
-def default_timestep(model: Model) -> str:
-    """2 fs if constraints hold every bond to hydrogen, else 1 fs."""
-    held = {frozenset(constraint[:2]) for constraint in constraints_of(model.system)}
-    to_hydrogen = [
-        frozenset(atom.index for atom in bond)
-        for bond in model.topology.bonds()
-        if any(atom.element and atom.element.atomic_number == 1 for atom in bond)
-    ]
-    return "2 fs" if held and held.issuperset(to_hydrogen) else "1 fs"
 
 
 def temperature_of(dynamics: DynamicsTable) -> float:
@@ -171,7 +160,8 @@ def parse_job(table: dict[str, Any], source: Path) -> Job:
     paths = [folder / (job.states[name].structure if name in job.states else name) for name in names]
     model = build_model(job.system, folder, paths, temperature_of(dynamics))
     if dynamics.timestep is None:
-        dynamics = dynamics.model_copy(update={"timestep": default_timestep(model)})
+        femtoseconds = default_timestep(model.system, model.topology).value_in_unit(unit.femtosecond)
+        dynamics = dynamics.model_copy(update={"timestep": f"{femtoseconds:g} fs"})
     job = job.model_copy(update={"system": model.table, "dynamics": dynamics, "variables": tables})
 
     positions = dict(zip(names, model.positions, strict=True))

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.control.rollout import Step, sweep
+from openmm_bridge.learning.rollout import Step, sweep
 from openmm_bridge.sde.control import Control, Steering
 from openmm_bridge.sde.model import Noise
 from openmm_bridge.sde.process import Memo

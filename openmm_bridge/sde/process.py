@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.control.rollout import Step, simulate
+from openmm_bridge.learning.rollout import Step, simulate
 from openmm_bridge.sde.control import Control, Steering
-from openmm_bridge.sde.targets import Region
+from openmm_bridge.sde.targets import RegionTarget
 
 LAST_STEP_TRIES = 32
 RUNAWAY = 1e30
@@ -59,7 +59,7 @@ class ControlledProcess:
         with torch.no_grad(), np.errstate(all="ignore"):
             if not last:
                 moved, log_weight = _shifted(x, steering, dt, draws, shrink)
-            elif isinstance(bridge.target, Region):
+            elif isinstance(bridge.target, RegionTarget):
                 moved, log_weight = _entered(x, steering, dt, bridge.target, rng)
             else:
                 moved, log_weight = _pinned(x, steering, dt, bridge.anchor)
@@ -102,7 +102,9 @@ def _pinned(x: Tensor, steering: Steering, dt: float, end: Tensor) -> tuple[Arra
     return torch.where(log_density.isfinite()[:, None], end, x).numpy(), log_density.numpy()
 
 
-def _entered(x: Tensor, steering: Steering, dt: float, region: Region, rng: np.random.Generator) -> tuple[Array, Array]:
+def _entered(
+    x: Tensor, steering: Steering, dt: float, region: RegionTarget, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Try the last step many times and keep one try by its weight. The tries' mean weight keeps this exact."""
     moved, log_weights = _shifted(x, steering, dt, rng.standard_normal((LAST_STEP_TRIES, *x.shape)), 1.0)
     log_weights = np.where(region.contains(torch.from_numpy(moved)).numpy(), log_weights, -np.inf)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array, generator
-from openmm_bridge.control.rollout import Step, simulate
 from openmm_bridge.errors import NotConvergedError
-from openmm_bridge.sampling.weights import Weights
+from openmm_bridge.learning.rollout import Step, simulate
+from openmm_bridge.learning.weights import Weights
 from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.process import ControlledProcess

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from openmm_bridge.arrays import generator
-from openmm_bridge.control.trainer import load_weights, weights_of
 from openmm_bridge.errors import InputError
+from openmm_bridge.learning.trainer import load_weights, weights_of
 from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.job import SdeJob

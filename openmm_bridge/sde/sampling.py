@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from openmm_bridge.arrays import Array, generator
-from openmm_bridge.control.trainer import weights_of
 from openmm_bridge.errors import InputError, NotConvergedError
-from openmm_bridge.sampling.weights import Weights
+from openmm_bridge.learning.trainer import weights_of
+from openmm_bridge.learning.weights import Weights
 from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.process import ControlledProcess, arrival_costs
 from openmm_bridge.sde.resampling import Forecast, checkpoints, resampled_group

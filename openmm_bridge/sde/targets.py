@@ -58,14 +58,14 @@ class Point(Target):
         return (self.position - x) / remaining
 
 
-class Region(Target):
+class RegionTarget(Target):
     """A set with a volume."""
 
     @abstractmethod
     def contains(self, x: Tensor) -> Tensor: ...
 
 
-class Box(Region):
+class Box(RegionTarget):
     """Every coordinate between its two bounds, which may be infinite."""
 
     def __init__(self, lower: Any, upper: Any) -> None:
@@ -89,7 +89,7 @@ class Box(Region):
         return noise.times(noise.transposed.times(_mean_between(below, above, spreads) / spreads**2))
 
 
-class Ball(Region):
+class Ball(RegionTarget):
     """Every point within `radius` of `center`."""
 
     def __init__(self, center: Any, radius: float) -> None:

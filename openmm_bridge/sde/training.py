@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from openmm_bridge.arrays import Array, generator
-from openmm_bridge.control.rollout import simulate
-from openmm_bridge.control.trainer import Lesson, Outcome, Schedule, fit
 from openmm_bridge.errors import UnstableDynamicsError
+from openmm_bridge.learning.rollout import simulate
+from openmm_bridge.learning.trainer import Lesson, Outcome, Schedule, fit
 from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.consistency import consistency_targets
 from openmm_bridge.sde.control import Control

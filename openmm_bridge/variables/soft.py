@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.variables.bonds import Rotor, hinge_tables
+from openmm_bridge.molecule.rotors import Rotor, hinge_tables
 from openmm_bridge.variables.geometry import orthonormalize, twists
 from openmm_bridge.variables.kinds import Angle, Torsion
 from openmm_bridge.variables.space import Space

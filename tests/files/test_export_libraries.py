@@ -19,9 +19,9 @@ from westpa.core.states import BasisState
 
 import openmm_bridge as bridge
 from openmm_bridge.control.molecular import features_of
-from openmm_bridge.control.network import ValueNetwork
 from openmm_bridge.files.export import export
 from openmm_bridge.files.export_deeptime import GirsanovInputs, check_weights, girsanov_inputs
+from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.workers import single_threaded_torch
 
 MILD = "[sampling]\nn_paths = 6144\nbatch_size = 2048\nequilibration = 20\n"

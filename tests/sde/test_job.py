@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sde import shipped, truth
 
-from openmm_bridge.control import trainer
 from openmm_bridge.errors import InputError
+from openmm_bridge.learning import trainer
 from openmm_bridge.sde import load_control, load_job, parse_job, run_job
 from openmm_bridge.sde.expressions import Vocabulary
 from openmm_bridge.store import FolderStore

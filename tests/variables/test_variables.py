@@ -9,7 +9,7 @@ from toys import DEGREE, dipeptide
 
 from openmm_bridge import RMSD, Angle, Distance, InputError, RadiusOfGyration, TorchVariable, Torsion
 from openmm_bridge.equilibrium.walkers import draw_starts
-from openmm_bridge.variables.bonds import hinge_tables
+from openmm_bridge.molecule.rotors import hinge_tables
 from openmm_bridge.variables.geometry import turn
 from openmm_bridge.variables.soft import GRADIENT, PROJECTED, SoftDirections
 from openmm_bridge.variables.space import Region, Space

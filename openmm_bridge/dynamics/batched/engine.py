@@ -12,7 +12,7 @@ import numpy as np
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched import kernels
 from openmm_bridge.dynamics.batched.lanes import WIDTH
-from openmm_bridge.dynamics.batched.model import Model
+from openmm_bridge.dynamics.batched.model import ForceTables
 from openmm_bridge.dynamics.langevin import Bath, Engine, Segment
 from openmm_bridge.workers import cores
 
@@ -60,7 +60,7 @@ class BatchedEngine(Engine):
     box = None
     isolated = True
 
-    def __init__(self, model: Model, masses: Array, bath: Bath) -> None:
+    def __init__(self, model: ForceTables, masses: Array, bath: Bath) -> None:
         self._model, self.masses, self.bath, self.reason = model, masses, bath, "it covers every force"
         self._rows, self._tape_rows = kernels.workspace_rows(model), kernels.tape_rows(model)
         self._spaces: list[Array] = []  # idle workspaces

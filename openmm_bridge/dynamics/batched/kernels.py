@@ -23,7 +23,7 @@ from openmm_bridge.dynamics.batched.lanes import (
     vectors,
     where,
 )
-from openmm_bridge.dynamics.batched.model import Model
+from openmm_bridge.dynamics.batched.model import ForceTables
 from openmm_bridge.dynamics.batched.noise import STREAM_ROWS, draw_normals, seed_streams
 from openmm_bridge.dynamics.batched.potential import evaluate, potential_rows
 from openmm_bridge.dynamics.langevin import PROBE, RUNAWAY_SPEED
@@ -31,19 +31,21 @@ from openmm_bridge.dynamics.langevin import PROBE, RUNAWAY_SPEED
 _RECENTRE = 256  # steps; a molecule drifts several nm in a nanosecond
 
 
-def workspace_rows(model: Model) -> int:
+def workspace_rows(model: ForceTables) -> int:
     """Enough rows for any kernel here."""
     constraints = 15 * len(model.constraints)
     return 18 * len(model.inverse_masses) + STREAM_ROWS + 1 + constraints + potential_rows(model)
 
 
-def tape_rows(model: Model) -> int:
+def tape_rows(model: ForceTables) -> int:
     """The rows that one step takes on the tape."""
     return 3 * len(model.inverse_masses) + 5 * len(model.constraints)
 
 
 @kernel
-def evaluate_blocks(queue: Array, space: Array, model: Model, positions: Array, forces: Array, energies: Array) -> bool:
+def evaluate_blocks(
+    queue: Array, space: Array, model: ForceTables, positions: Array, forces: Array, energies: Array
+) -> bool:
     """Fill `forces` and `energies`, either of which may be empty. `energies` is padded to whole blocks."""
     atoms, x = len(model.inverse_masses), rows_of(space)
     force, work = x + 3 * atoms, x + 6 * atoms
@@ -97,7 +99,7 @@ def noise_blocks(queue: Array, space: Array, seed: int, noise: Array) -> bool:
 def advance_blocks(
     queue: Array,
     space: Array,
-    model: Model,
+    model: ForceTables,
     bath: tuple[float, float, float],
     seed: int,
     steps: int,
@@ -192,7 +194,7 @@ def advance_blocks(
 def pull_back_blocks(
     queue: Array,
     space: Array,
-    model: Model,
+    model: ForceTables,
     bath: tuple[float, float, float],
     tape: Array,
     qx: Array,

@@ -74,7 +74,7 @@ class Nonbonded(NamedTuple):
     pairs: Array
 
 
-class Model(NamedTuple):
+class ForceTables(NamedTuple):
     inverse_masses: Array
     bonded: Bonded
     nonbonded: Nonbonded

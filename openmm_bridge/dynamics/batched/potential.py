@@ -9,11 +9,11 @@ import numpy as np
 from openmm_bridge.dynamics.batched.bonded import add_bonded, bonded_rows
 from openmm_bridge.dynamics.batched.compiling import inlined, routine
 from openmm_bridge.dynamics.batched.lanes import Lanes, Rows, Vectors, dot, lanes, rsqrt, vector
-from openmm_bridge.dynamics.batched.model import Model, Nonbonded
+from openmm_bridge.dynamics.batched.model import ForceTables, Nonbonded
 from openmm_bridge.dynamics.batched.solvent import add_solvent, solvent_rows
 
 
-def potential_rows(model: Model) -> int:
+def potential_rows(model: ForceTables) -> int:
     """The rows of workspace that `evaluate` needs."""
     longest = int(np.diff(model.nonbonded.starts).max())
     return max(longest, bonded_rows(model.bonded), solvent_rows(model.solvent))
@@ -45,7 +45,7 @@ def _set_nonbonded(nonbonded: Nonbonded, x: Vectors, force: Vectors, inverses: R
 
 
 @inlined
-def evaluate(model: Model, x: Vectors, force: Vectors, work: Rows, with_energy: bool) -> Lanes:
+def evaluate(model: ForceTables, x: Vectors, force: Vectors, work: Rows, with_energy: bool) -> Lanes:
     """Set `force`. The result is the energy if `with_energy`, and otherwise means nothing."""
     energy = _set_nonbonded(model.nonbonded, x, force, work, with_energy)
     if len(model.solvent.spheres):

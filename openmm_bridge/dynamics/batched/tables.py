@@ -8,7 +8,7 @@ import openmm
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched import model
-from openmm_bridge.dynamics.batched.model import Bonded, Model, Nonbonded, Solvent, UnsupportedError
+from openmm_bridge.dynamics.batched.model import Bonded, ForceTables, Nonbonded, Solvent, UnsupportedError
 from openmm_bridge.dynamics.batched.solvent_tables import read_solvent
 from openmm_bridge.dynamics.systems import COULOMB, constraints_of, masses_of, plain
 
@@ -39,7 +39,7 @@ def _check_coverage(system: openmm.System, masses: Array) -> None:
         raise UnsupportedError(f"the System has more than {_MOST_ATOMS} atoms")
 
 
-def read_model(system: openmm.System) -> Model:
+def read_model(system: openmm.System) -> ForceTables:
     """Return the tables of every term in `system`, or raise UnsupportedError."""
     masses = masses_of(system)
     _check_coverage(system, masses)
@@ -65,7 +65,9 @@ def read_model(system: openmm.System) -> Model:
     i, j = np.nonzero(np.triu(pairs.any(axis=0), 1))
     starts = np.searchsorted(i, np.arange(len(masses) + 1)).astype(np.uint32)
     nonbonded = Nonbonded(starts, model.table(model.PAIR, j, *pairs[:, i, j]))
-    return Model((1 / masses).astype(np.float32), bonded.finish(), nonbonded, solvent, _constraints(system, 1 / masses))
+    return ForceTables(
+        (1 / masses).astype(np.float32), bonded.finish(), nonbonded, solvent, _constraints(system, 1 / masses)
+    )
 
 
 class _BondedTables:

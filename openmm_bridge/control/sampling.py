@@ -1,0 +1,116 @@
+"""Controlled paths: every attempt under a control, with its weight."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from openmm_bridge.arrays import Array, generator
+from openmm_bridge.control.molecular import Control, Steered
+from openmm_bridge.equilibrium.walkers import draw_starts
+from openmm_bridge.learning.rollout import simulate
+from openmm_bridge.learning.weights import Weights
+from openmm_bridge.paths import PathArrays, StoredPaths
+from openmm_bridge.settings import SamplingSettings
+from openmm_bridge.store import Record, Store, nest, part
+from openmm_bridge.transition import Transition
+from openmm_bridge.workers import Workplace
+
+
+@dataclass(frozen=True)
+class ControlledPaths(StoredPaths):
+    """Paths from equilibrium in the start state, each ending once it hits the end state or at the horizon.
+
+    They show how the transition can go, and are not the physical ensemble.
+    """
+
+    transition: Transition
+    log_weights: Array = field(repr=False)  # log of physical over controlled path density
+    reactive: Array = field(repr=False)
+    _store: Store = field(repr=False)
+    _names: list[str] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.reactive)
+
+    @property
+    def hit_fraction(self) -> float:
+        return float(self.reactive.mean())
+
+    @property
+    def mean_cost(self) -> float:
+        """The mean of −log weight, in nats."""
+        return -float(self.log_weights.mean())
+
+    @property
+    def effective_sample_size(self) -> float:
+        """How many physical transitions the weighted hits are worth."""
+        return Weights(self.log_weights[self.reactive]).effective_sample_size
+
+    def first_batch(self) -> PathArrays:
+        """All of the first batch, however few paths were asked for."""
+        return PathArrays.from_record(part("paths", self._store[self._names[0]]))
+
+    def batches(self) -> Iterator[PathArrays]:
+        left = len(self)
+        for name in self._names:
+            batch = PathArrays.from_record(part("paths", self._store[name]))
+            yield batch if len(batch) <= left else batch.select(np.arange(len(batch)) < left)
+            left -= len(batch)
+
+    def frame_log_weights(self) -> Iterator[Array]:
+        """For each batch, the log-weight gathered up to each frame: NaN at frames within a hold of the control."""
+        for name, batch in zip(self._names, self.batches(), strict=True):
+            yield self._store[name]["running"][: len(batch.time)]
+
+
+def controlled_batch(control: Control, count: int, equilibration: int, rng: np.random.Generator) -> Record:
+    """Run one batch from its own equilibrium draws."""
+    transition = control.transition
+    start = draw_starts(transition, count, rng, equilibration)
+    owners, states, running = [np.arange(count)], [start], [np.zeros(count)]
+    log_weights, reactive = np.zeros(count), np.zeros(count, bool)
+    for paths, step in simulate(Steered(control), start, rng):
+        log_weights[paths] += step.log_weight
+        reactive[paths] = step.memo
+        owners += [paths] * len(step.frames)
+        states += list(step.frames.astype(np.float32, copy=False))
+        running += [np.full(len(paths), np.nan)] * (len(step.frames) - 1) + [log_weights[paths]]
+    owner = np.concatenate(owners)
+    order = np.argsort(owner, kind="stable")
+    time = np.repeat(np.arange(len(owners)) * transition.frame_interval, [len(paths) for paths in owners])
+    x, v = (np.concatenate([state[:, half] for state in states])[order] for half in range(2))
+    return {
+        "log_weights": log_weights,
+        "reactive": reactive,
+        "running": np.concatenate(running)[order],
+        **nest("paths", PathArrays(x, v, time[order], np.bincount(owner)).to_record()),
+    }
+
+
+def sample(
+    transition: Transition,
+    control: Control,
+    n_paths: int | None = None,
+    settings: SamplingSettings | None = None,
+    *,
+    seed: int = 0,
+    workplace: Workplace | None = None,
+) -> ControlledPaths:
+    """Draw `n_paths` controlled paths. With one seed, a larger request begins with the paths of a smaller one."""
+    settings, workplace = settings or SamplingSettings(), workplace or Workplace()
+    n_paths = settings.n_paths if n_paths is None else SamplingSettings(n_paths=n_paths).n_paths
+    control = Control.from_record(control.to_record(), transition)  # checks that they belong together
+    count = settings.batch_for(24 * transition.system.getNumParticles() * control.horizon / transition.frame_interval)
+    names = [f"controlled/{index:06d}" for index in range(math.ceil(n_paths / count))]
+
+    def arguments(index: int) -> tuple[Control, int, int, np.random.Generator]:
+        return control, count, settings.equilibration, generator(seed, "controlled", index)
+
+    workplace.complete("Controlled paths", controlled_batch, {n: partial(arguments, i) for i, n in enumerate(names)})
+    records = (workplace.store[name] for name in names)
+    columns = zip(*((record["log_weights"], record["reactive"]) for record in records), strict=True)
+    log_weights, reactive = (np.concatenate(column)[:n_paths] for column in columns)
+    return ControlledPaths(transition, log_weights, reactive, workplace.store, names)

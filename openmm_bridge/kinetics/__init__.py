@@ -1,0 +1,1 @@
+"""The exact transition-path ensemble and the rate."""

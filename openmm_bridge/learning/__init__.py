@@ -1,0 +1,1 @@
+"""The trainer, rollouts, networks and weights. Nothing here knows of molecules."""

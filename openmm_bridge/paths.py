@@ -1,0 +1,76 @@
+"""Paths of different lengths, held end to end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.store import Record
+from openmm_bridge.transition import Transition
+
+if TYPE_CHECKING:
+    import mdtraj
+
+
+@dataclass(frozen=True)
+class PathArrays:
+    """`x` and `v` are (frame, atom, 3), in nm and nm/ps. `time` restarts at 0 ps with each path."""
+
+    x: Array
+    v: Array
+    time: Array
+    n_frames: Array  # (path,)
+
+    def __len__(self) -> int:
+        return len(self.n_frames)
+
+    @property
+    def first_frames(self) -> Array:
+        return np.cumsum(self.n_frames) - self.n_frames
+
+    @property
+    def durations(self) -> Array:
+        return self.time[np.cumsum(self.n_frames) - 1]
+
+    def select(self, chosen: Array) -> "PathArrays":
+        """The paths for which `chosen` is true."""
+        frames = np.repeat(chosen, self.n_frames)
+        return PathArrays(self.x[frames], self.v[frames], self.time[frames], self.n_frames[chosen])
+
+    def to_record(self) -> Record:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "PathArrays":
+        return cls(*(record[field.name] for field in fields(cls)))
+
+
+class StoredPaths(ABC):
+    """A result whose paths stay in their store until they are asked for."""
+
+    transition: Transition
+
+    @abstractmethod
+    def batches(self) -> Iterator[PathArrays]:
+        """The paths in order, a batch at a time."""
+
+    def paths(self) -> PathArrays:
+        """All paths, with velocities."""
+        records = [batch.to_record() for batch in self.batches()]
+        return PathArrays(*(np.concatenate([record[name] for record in records]) for name in records[0]))
+
+    def to_mdtraj(self) -> "list[mdtraj.Trajectory]":
+        """One trajectory for each path."""
+        import mdtraj
+
+        topology, trajectories = mdtraj.Topology.from_openmm(self.transition.topology), []
+        for batch in self.batches():
+            for first, count in zip(batch.first_frames, batch.n_frames, strict=True):
+                frames = slice(first, first + count)
+                trajectories.append(mdtraj.Trajectory(batch.x[frames], topology, batch.time[frames]))
+                if self.transition.box is not None:
+                    trajectories[-1].unitcell_vectors = np.tile(self.transition.box, (count, 1, 1))
+        return trajectories

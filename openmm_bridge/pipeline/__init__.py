@@ -1,0 +1,1 @@
+"""Running a job's stages into a folder."""

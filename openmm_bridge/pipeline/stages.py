@@ -1,0 +1,227 @@
+"""Running a job's stages into a folder. Each stage resumes from what the folder holds."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from openmm_bridge.control.molecular import Control
+from openmm_bridge.control.sampling import ControlledPaths, sample
+from openmm_bridge.control.training import train
+from openmm_bridge.errors import InputError, NotConvergedError
+from openmm_bridge.files.capacity import Needs, check_fit
+from openmm_bridge.files.folder import RunFolder, write_text
+from openmm_bridge.files.trajectories import write_paths, write_structures
+from openmm_bridge.inputs.job import Job
+from openmm_bridge.kinetics.ensemble import Ensemble, EnsembleNotConvergedError, exact_ensemble
+from openmm_bridge.pipeline import resources, summary
+from openmm_bridge.report.page import write_report
+from openmm_bridge.sde import run as sde
+from openmm_bridge.sde.job import SdeJob
+from openmm_bridge.settings import STAGES, StageSettings
+from openmm_bridge.store import nest, write_record
+from openmm_bridge.workers import Workplace
+
+USEFUL_HITS = 0.8
+_ENSEMBLE_FILES = ("paths.h5", "paths.csv", "free_energy.npz", "transition_states_*.pdb")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line adds to a job. None leaves the job's setting, or the folder's, as it is."""
+
+    last_stage: str = STAGES[-1]
+    seed: int | None = None
+    controlled_paths: int | None = None
+    paths: int | None = None
+    precision: float | None = None
+    control: Path | None = None  # a saved control to use in place of training
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return STAGES[: STAGES.index(self.last_stage) + 1]
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a run made. A stage that did not run, or did not converge, is None."""
+
+    summary: dict[str, Any]
+    problems: list[str]
+    control: Control | None = None
+    controlled: ControlledPaths | None = None
+    ensemble: Ensemble | None = None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def _seed(request: Request, folder: RunFolder) -> int:
+    return folder.manifest.get("identity", {}).get("seed", 0) if request.seed is None else request.seed
+
+
+def _settings(job: Job, request: Request, folder: RunFolder) -> StageSettings:
+    """The job's settings with the request on top. A run only ever grows, so nothing that it made is dropped."""
+    settings = StageSettings.from_tables(job.options)
+    sampling, ensemble = settings.sampling, settings.ensemble
+    controlled_paths = max(request.controlled_paths or sampling.n_paths, folder.earlier("controlled_paths", 0))
+    paths = max(request.paths or ensemble.n_paths, folder.earlier("paths", 0))
+    precision = min(request.precision or ensemble.precision, folder.earlier("precision", np.inf))
+    tables = settings.model_dump()
+    tables["sampling"] |= {"n_paths": controlled_paths}
+    tables["ensemble"] |= {"n_paths": paths, "precision": precision}
+    return StageSettings.from_tables(tables)
+
+
+def _save_job(job: Job, folder: RunFolder, say: Callable[[str], None]) -> None:
+    """Write the folder's job. If its user has edited that one and now runs another copy, the edits are set aside."""
+    saved = folder.path / "job.toml"
+    is_source = job.source is not None and job.source.resolve() == saved.resolve()
+    if saved.exists() and not is_source and (found := _digest(saved.read_bytes())) != folder.earlier("job", found):
+        say(f"Your edited job is kept as {saved.rename(saved.with_name(f'job-{found}.toml'))}")
+    if job.save(folder.path) == saved and not is_source:
+        folder.remember(job=_digest(saved.read_bytes()))
+
+
+class _MolecularRun:
+    def __init__(self, job: Job, settings: StageSettings, seed: int, folder: RunFolder, workplace: Workplace) -> None:
+        self.transition, self.settings, self.seed, self.folder = job.transition, settings, seed, folder
+        self.workplace = replace(workplace, store=folder.store())
+        self.began = time.monotonic()
+
+    def _record(self, stage: str, problems: list[str], **sections: Any) -> None:
+        began, self.began = self.began, time.monotonic()
+        self.folder.record(stage, self.began - began, problems, **sections)
+
+    def train(self, given: Control | None) -> Control:
+        saved = self.folder.path / "control.npz"
+        if saved.exists():
+            control = Control.load(saved, self.transition)
+        else:
+            control = given or train(self.transition, self.settings.training, seed=self.seed, workplace=self.workplace)
+            control.save(saved)
+        problems = []
+        best = max((review["hit_fraction"] for review in control.reviews), default=1)
+        if given is None and best < USEFUL_HITS:
+            problems.append(
+                f"Training stalled: at best {best:.0%} of controlled paths reach {self.transition.end.name}. Raise "
+                "rounds in [training], lengthen the horizon, or add variables for the motion that the change needs."
+            )
+        self._record(
+            "train", problems, job=summary.of_transition(self.transition), training=summary.of_control(control)
+        )
+        return control
+
+    def sample(self, control: Control) -> ControlledPaths:
+        paths = sample(self.transition, control, None, self.settings.sampling, seed=self.seed, workplace=self.workplace)
+        columns = {"reactive": paths.reactive.astype(int), "log_weight": paths.log_weights}
+        write_paths(self.folder.path / "controlled", paths, columns, paths.frame_log_weights())
+        self.folder.remember(controlled_paths=len(paths))
+        self._record("sample", [], controlled=summary.of_controlled(paths))
+        return paths
+
+    def ensemble(self, controlled: ControlledPaths) -> Ensemble | None:
+        settings, path = self.settings.ensemble, self.folder.path
+        # Batches of another shape belong to another chain of walkers, so they are kept apart.
+        shape = settings.model_dump_json(exclude={"n_paths", "precision", "max_batches"})
+        workplace = replace(self.workplace, store=self.folder.store(_digest(shape.encode())))
+        try:
+            ensemble = exact_ensemble(self.transition, controlled, settings, seed=self.seed, workplace=workplace)
+        except NotConvergedError as error:
+            checks = summary.of_checks(error.checks) if isinstance(error, EnsembleNotConvergedError) else None
+            self._record("ensemble", [str(error)], ensemble=None, rate=None, reverse_rate=None, checks=checks)
+            for file in (file for pattern in _ENSEMBLE_FILES for file in path.glob(pattern)):
+                file.unlink()
+            return None
+        columns = {"duration_ps": ensemble.durations.round(9), "group": ensemble.groups, "channel": ensemble.channel_of}
+        write_paths(path / "paths", ensemble, columns)
+        surface, names = ensemble.surface, self.transition.space.names
+        arrays = nest("centres", {str(names.index(name)): value for name, value in surface.centres.items()})
+        arrays |= nest("profile", {str(names.index(name)): value for name, value in surface.profiles.items()})
+        arrays |= nest(
+            "plane", {f"{names.index(a)}-{names.index(b)}": value for (a, b), value in surface.planes.items()}
+        )
+        write_record(path / "free_energy.npz", arrays)
+        files = {path / f"transition_states_{n}.pdb": x for n, x in enumerate(ensemble.transition_states()) if len(x)}
+        for file, frames in files.items():
+            write_structures(file, self.transition, frames)
+        for file in set(path.glob(_ENSEMBLE_FILES[-1])) - set(files):
+            file.unlink()
+        self.folder.remember(paths=settings.n_paths, precision=settings.precision)
+        self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **summary.of_ensemble(ensemble))
+        return ensemble
+
+
+def _run_molecule(
+    job: Job, folder: RunFolder, request: Request, workplace: Workplace, say: Callable[[str], None]
+) -> Results:
+    transition, settings, seed = job.transition, _settings(job, request, folder), _seed(request, folder)
+    given = Control.load(request.control, transition) if request.control else None
+    identity = {
+        "job": transition.fingerprint(),
+        "seed": seed,
+        "[training] table": settings.training.model_dump(exclude={"device"}, exclude_defaults=True),
+        "[sampling] table": settings.sampling.model_dump(exclude={"n_paths"}, exclude_defaults=True),
+    }
+    if request.control:
+        identity["control"] = _digest(request.control.read_bytes())
+        if (own := folder.path / "control.npz").exists() and own.read_bytes() == request.control.read_bytes():
+            del identity["control"]
+    elif "control" in folder.manifest.get("identity", {}) and not (folder.path / "control.npz").exists():
+        raise InputError(f"The run in {folder.path} was started with --control: give that control again.")
+    trained = given or (folder.path / "control.npz").exists()
+    need = resources.needs(transition, settings, request.stages[bool(trained) :], workplace.threads)
+    check_fit(need, folder.path)
+    with folder.claimed(identity):
+        _save_job(job, folder, say)
+        write_structures(folder.path / "topology.pdb", transition, transition.structures[:1])
+        say(f"Engine: {transition.engine.name}; {transition.engine.reason}")
+        if not folder.summary["seconds"]:
+            say(f"Estimated time: {resources.duration(need.core_seconds / workplace.threads)}")
+        run = _MolecularRun(job, settings, seed, folder, workplace)
+        control = run.train(given)
+        controlled = run.sample(control) if "sample" in request.stages else None
+        ensemble = run.ensemble(controlled) if controlled and "ensemble" in request.stages else None
+        write_report(folder.path)
+    return Results(folder.summary, folder.problems, control, controlled, ensemble)
+
+
+def _run_sde(job: SdeJob, folder: RunFolder, request: Request, workplace: Workplace) -> Results:
+    if request.control or request.precision:
+        raise InputError("--control and --precision apply to molecules, not to an SDE job.")
+    seed, stages = _seed(request, folder), request.stages[:2]
+    count = max(request.controlled_paths or request.paths or job.n_paths, folder.earlier("paths", 0))
+    size = 8.0 * count * (job.bridge.steps + 1) * job.bridge.sde.dimension
+    check_fit(Needs(memory=3 * size, disk=3 * size, core_seconds=0), folder.path)
+    with folder.claimed({"job": job.fingerprint(), "seed": seed}):
+        if not (folder.path / "job.toml").exists():
+            write_text(folder.path / "job.toml", job.to_toml())
+        result = sde.run_job(
+            job, folder.path, seed, replace(workplace, store=folder.store()), stages=stages, n_paths=count
+        )
+        seconds, problems = result.pop("seconds"), result.pop("problems", [])
+        folder.record("train", seconds["train"], [], training=result.pop("training"))
+        if "sample" in stages:
+            folder.remember(paths=count)
+            folder.record("sample", seconds["sample"], problems, **{"density": None} | result)
+        write_report(folder.path)
+    return Results(folder.summary, folder.problems)
+
+
+def run(
+    job: Job | SdeJob,
+    out: Path | str,
+    request: Request | None = None,
+    workplace: Workplace | None = None,
+    say: Callable[[str], None] = lambda line: None,
+) -> Results:
+    """Run a job into the folder `out`, or go on with the run that it holds."""
+    folder, request, workplace = RunFolder(Path(out)), request or Request(), workplace or Workplace()
+    if isinstance(job, SdeJob):
+        return _run_sde(job, folder, request, workplace)
+    return _run_molecule(job, folder, request, workplace, say)

@@ -1,0 +1,1 @@
+"""A job proposed from two structures alone."""

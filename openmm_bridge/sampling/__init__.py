@@ -1,1 +1,0 @@
-"""Controlled paths, their weights, and the exact ensemble with its rate."""

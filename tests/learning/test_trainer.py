@@ -1,0 +1,86 @@
+"""The trainer alone, on a problem with no dynamics, and the pieces that it is built from."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from openmm_bridge import Workplace
+from openmm_bridge.learning import trainer
+from openmm_bridge.learning.network import Features, ValueNetwork, perceptron
+from openmm_bridge.learning.rollout import sweep
+from openmm_bridge.learning.trainer import Lesson, Outcome, Schedule, fit
+from openmm_bridge.learning.weights import Weights
+
+GRID = torch.linspace(-1, 1, 64)[:, None]
+
+
+class Parabola:
+    """Its lessons turn wrong from `spoil_at` on."""
+
+    def __init__(self, spoil_at=2.0, stop_at=2.0):
+        self.spoil_at, self.stop_at, self.heard = spoil_at, stop_at, []
+
+    def lesson(self, network, rng, progress):
+        if progress >= self.stop_at:
+            raise KeyboardInterrupt
+        x = torch.tensor(rng.uniform(-1, 1, (256, 1)), dtype=torch.float32)
+        return Lesson((x, x**2 + 5 * (progress >= self.spoil_at)), self.review(network, rng))
+
+    def loss(self, network, x, target):
+        return (network(x) - target).square().mean()
+
+    def review(self, network, rng):
+        errors = (network(GRID) - GRID**2).abs().detach().numpy()
+        return Outcome(errors < 0.1, errors)
+
+    def adapt(self, network, hit_fraction, progress):
+        self.heard.append(hit_fraction)
+
+
+def fitted(problem, store):
+    network = perceptron([1, 16, 1], np.random.default_rng(0))
+    return fit(problem, network, Schedule(24, 20, 64, 0.02, 0.5, reviews=6), 0, Workplace(store))
+
+
+def test_the_best_control_is_kept_when_training_goes_wrong():
+    problem = Parabola(spoil_at=0.6)
+    training = fitted(problem, {})
+    assert problem.heard[-1] == 0
+    assert training.kept["hit_fraction"] == 1
+    assert (training.network(GRID) - GRID**2).abs().max() < 0.1
+
+
+def test_interrupted_training_resumes_to_the_same_network(monkeypatch):
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    store = {}
+    with pytest.raises(KeyboardInterrupt):
+        fitted(Parabola(stop_at=0.4), store)
+    assert torch.equal(fitted(Parabola(), store).network(GRID), fitted(Parabola(), {}).network(GRID))
+
+
+def test_the_written_out_gradient_is_autograds():
+    rng = np.random.default_rng(0)
+    network = ValueNetwork(Features(np.array([2 * np.pi, 0, 3]), rng.random(3), rng.random(3) + 0.5), 2.0, 16, rng)
+    torch.nn.init.constant_(network.layers[-1].weight, 0.3)
+    network.scale.fill_(7)
+    values, momenta = (torch.tensor(rng.normal(size=(9, 3)), dtype=torch.float32, requires_grad=True) for _ in "ab")
+    left = torch.linspace(0, 2, 9)
+    expected = torch.autograd.grad(network(left, values, momenta).sum(), (values, momenta))
+    torch.testing.assert_close(network.gradient(left, values, momenta), expected)
+
+
+@given(st.floats(0, 1))
+def test_the_optimal_control_of_a_linear_flow_is_its_own_target(rho):
+    targets = dict(sweep(3.0, 6, lambda n, q: 0.9 * q, lambda n: 3.0 * 0.9 ** (6 - n), lambda n: rho))
+    assert targets == pytest.approx({n: 3.0 * 0.9 ** (6 - n) for n in range(6)})
+
+
+@given(st.lists(st.floats(-30, 30), min_size=1, max_size=20), st.floats(-1e4, 1e4))
+def test_weights_agree_with_plain_arithmetic_at_any_offset(logs, offset):
+    plain, weights = np.exp(logs), Weights(np.array(logs) + offset)
+    assert weights.effective_sample_size == pytest.approx(plain.sum() ** 2 / np.square(plain).sum())
+    assert weights.log_mean == pytest.approx(np.log(plain.mean()) + offset, abs=1e-9)
+    counts = np.bincount(weights.resample(50, np.random.default_rng(0)), minlength=len(logs))
+    assert np.abs(counts - 50 * plain / plain.sum()).max() < 1 + 1e-6
