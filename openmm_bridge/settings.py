@@ -42,17 +42,13 @@ class EnsembleSettings(Options):
     streams: Annotated[int, Field(ge=1, le=1024)] = 2  # sets of walkers that run side by side
     walkers: Annotated[int, Field(ge=1, le=4096)] = 256  # in each stream
     cycles: Annotated[int, Field(ge=4, le=10_000)] = 200  # of each walker in a batch
-    max_frames: Count = 10_000  # after which one side of a shot has stalled
+    max_frames: Count | None = None  # after which a shot's side has stalled; None: what the molecule needs
 
     @model_validator(mode="after")
     def _enough_walkers(self) -> "EnsembleSettings":
         if self.streams * self.walkers < MIN_GROUPS:
             raise ValueError(f"streams × walkers must be at least {MIN_GROUPS}, to give independent groups.")
         return self
-
-    @property
-    def groups(self) -> int:
-        return min(64, self.streams * self.walkers)
 
     @property
     def budget(self) -> int:

@@ -29,6 +29,7 @@ MAX_ATOMS = 200_000
 ADDED_TORSIONS = 6
 ADDED_ANGLES = 4
 FRAME_INTERVAL = 0.01  # ps
+OUTSIDE, START, END = -1, 0, 1  # labels of frames. The states to avoid follow END
 
 
 def shown(variable: Variable, value: float) -> str:
@@ -124,6 +125,18 @@ class Transition:
     @property
     def states(self) -> tuple[State, State]:
         return self.start, self.end
+
+    @property
+    def limited(self) -> list[int]:
+        """The columns of the variables that define the two states."""
+        return sorted({column for region in self.regions for column in region.bounds})
+
+    def labels(self, values: Array) -> Array:
+        """The state of each frame, or OUTSIDE, from values shaped (frame, variable) that begin with the user's."""
+        labels = np.full(len(values), OUTSIDE, np.int16)
+        for label, region in enumerate((*self.regions, *self.avoided)):
+            labels[region.contains(values)] = label
+        return labels
 
     def choose_engine(self, confirm: bool = True) -> Engine:
         options: dict[str, Any] = {"engine": self._engine_choice, "platform": self._platform, "confirm": confirm}

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.equilibrium.ladders import Ladders
+from openmm_bridge.equilibrium.bias import Bias
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,16 @@ class Route:
         return np.where(self.periods > 0, around, self.target - values)
 
     @classmethod
-    def over(cls, ladders: Ladders) -> "Route":
-        """The route over the lower barrier of each variable that has a ladder. The others turn the short way."""
-        coordinates = ladders.coordinates
-        space = coordinates.transition.space
-        target = space.values(coordinates.transition.structures[1]).astype(float)
+    def over(cls, survey: Bias) -> "Route":
+        """The route over the lower barrier of each variable that was surveyed. The others turn the short way."""
+        axes, transition = survey.axes, survey.transition
+        space = transition.space
+        target = space.values(transition.structures[1]).astype(float)
         cuts = target + space.periods / 2
-        for ladder, column in enumerate(coordinates.columns):
-            if coordinates.periodic[ladder]:
-                heights = ladders.profile(ladder)
-                avoided = max(coordinates.arcs(ladder), key=lambda arc: (heights[arc].max(), len(arc)))
+        for axis, column in enumerate(axes.columns):
+            heights = survey.heights[0, axis]
+            if axes.periodic[axis] and np.ptp(heights) > 0:
+                avoided = max(survey.arcs(axis), key=lambda arc: (heights[arc].max(), len(arc)))
                 top = avoided[gaussian_filter1d(heights, 1.5, mode="wrap")[avoided].argmax()]
-                if np.ptp(heights) > 0:
-                    cuts[column] = coordinates.lows[ladder] + (top + 0.5) * coordinates.widths[ladder]
+                cuts[column] = axes.centres(axis)[top]
         return cls(target, cuts, space.periods)

@@ -9,7 +9,7 @@ import numpy as np
 
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import Control, Steered
-from openmm_bridge.equilibrium.walkers import draw_starts
+from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.learning.rollout import simulate
 from openmm_bridge.learning.weights import Weights
 from openmm_bridge.paths import PathArrays, StoredPaths

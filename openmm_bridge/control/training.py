@@ -9,8 +9,9 @@ from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import Control, features_of
 from openmm_bridge.control.problem import SHARDS, MolecularProblem
 from openmm_bridge.control.route import Route
-from openmm_bridge.equilibrium.ladders import Coordinates, Ladders, climb
-from openmm_bridge.equilibrium.walkers import draw_starts, settle
+from openmm_bridge.equilibrium.bias import Bias
+from openmm_bridge.equilibrium.starts import draw_starts
+from openmm_bridge.equilibrium.survey import survey
 from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.learning.trainer import Schedule, fit
@@ -20,7 +21,7 @@ from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
 SMALL_MOLECULE = 45  # atoms
-RUNG_ENTROPY = 3.0  # kT by which even the lowest rung of a ladder lies above zero
+BIN_ENTROPY = 3.0  # kT by which even the lowest bin of a profile lies above zero
 
 
 def _survey(transition: Transition, settings: TrainingSettings, seed: int, workplace: Workplace) -> Record:
@@ -30,11 +31,9 @@ def _survey(transition: Transition, settings: TrainingSettings, seed: int, workp
     tasks = [(transition, settings.paths, child, settings.equilibration) for child in rng.spawn(SHARDS)]
     starts = list(workplace.map(draw_starts, tasks))
     workplace.progress(label, 1, 2, "")
-    half = settings.paths // 2
-    streams = [np.concatenate([part[:half], settle(transition, 1, half, rng)]) for part in starts]
-    ladders, _ = climb(transition, streams, rng, settings.equilibration // 4, workplace)
+    surveyed = survey(transition, settings.paths, settings.equilibration // 4, rng, workplace)
     workplace.progress(label, 2, 2, "")
-    return {"starts": np.concatenate(starts), "heights": ladders.heights}
+    return {"starts": np.concatenate(starts), "profiles": surveyed.heights}
 
 
 def _horizon(transition: Transition, route: Route, starts: Array) -> float:
@@ -65,19 +64,19 @@ def train(
     device = _device(settings.device)
     if "survey" not in workplace.store:
         workplace.store["survey"] = _survey(transition, settings, seed, workplace)
-    survey = workplace.store["survey"]
-    ladders = Ladders(Coordinates(transition), survey["heights"])
-    route = Route.over(ladders)
-    horizon = transition.horizon or _horizon(transition, route, survey["starts"])
+    stored = workplace.store["survey"]
+    surveyed = Bias(transition, Bias.flat(transition).coordinate, stored["profiles"])
+    route = Route.over(surveyed)
+    horizon = transition.horizon or _horizon(transition, route, stored["starts"])
     network = ValueNetwork(features_of(transition), horizon, settings.width, generator(seed, "network"))
     # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
     # the soft modes leaks into the stiff ones faster than the bath takes it.
-    pull = max(ladders.barrier - RUNG_ENTROPY, 4.0) * (4.6 + 3.8 / transition.bath.friction)
+    pull = max(surveyed.barrier - BIN_ENTROPY, 4.0) * (4.6 + 3.8 / transition.bath.friction)
     # In a long chain, the push also has to move or bend the rest of the molecule within the horizon.
     network.pull.fill_(pull * np.clip((len(transition.solute) / SMALL_MOLECULE) ** 2, 1, 8))
     network.scale.fill_(0.25 * float(network.pull))
     control = Control(transition, network.to(device), horizon)
-    problem = MolecularProblem(control, route, survey["starts"], settings.paths, workplace)
+    problem = MolecularProblem(control, route, stored["starts"], settings.paths, workplace)
     schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))
     training = fit(problem, network, schedule, seed, workplace)
     return replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.bias import BiasForce
 from openmm_bridge.errors import UnstableDynamicsError
 
 BOLTZMANN = 0.00831446261815324  # kJ/mol/K
@@ -118,14 +119,52 @@ class Engine(ABC):
     def pull_back(self, tape: Any, qx: Array, qv: Array) -> tuple[Array, Array]:
         """Carry a gradient with respect to a recorded segment's last (x, v) back to its first, at fixed noise."""
 
+    def advance_in_step(
+        self,
+        x: Array,
+        v: Array,
+        rng: np.random.Generator,
+        steps: int,
+        bath: Bath,
+        bias: BiasForce | None,
+        levels: Array,
+    ) -> tuple[Array, Array]:
+        """Take steps under a bias, with each replica on its level, and return the last (x, v).
+
+        Here v is in step with x, so −v retraces the path under any bias. A replica that blows up may come back as NaN
+        while the others go on, or raise UnstableDynamicsError.
+        """
+        half_kick = (0.5 * bath.timestep * self.inverse_masses).astype(x.dtype)
+        v = v - half_kick * self.forces(x)
+        if bias is None:
+            segment = self.advance(x, v, rng, steps, bath=bath)
+            x, v = segment.x[0], segment.v[0]
+        else:
+            added = self._added_force(x, bath, bias, levels)
+            for _ in range(steps):
+                segment = self.advance(x, v + half_kick * added, rng, 1, bath=bath)
+                x = segment.x[0]
+                added = self._added_force(x, bath, bias, levels)
+                v = segment.v[0] + half_kick * added
+        return x, v + half_kick * self.forces(x)
+
+    def _added_force(self, x: Array, bath: Bath, bias: BiasForce, levels: Array) -> Array:
+        """What a bias and its levels add to the System's own forces."""
+        added, scales = -bath.kt * bias.gradient(x, levels), bias.scales[levels].astype(x.dtype)
+        return added if (scales == 1).all() else added + (scales - 1)[:, None, None] * self.forces(x)
+
+    def half_kick(self, x: Array) -> Array:
+        """½dt F/m: what the stored velocities lack to be in step with x."""
+        return (0.5 * self.bath.timestep * self.inverse_masses * self.forces(x)).astype(x.dtype)
+
     def reverse(self, x: Array, v: Array) -> Array:
         """The velocities with which the dynamics retraces its way to x."""
-        return (-v - self.bath.timestep * self.inverse_masses * self.forces(x)).astype(v.dtype)
+        return (-v - 2 * self.half_kick(x)).astype(v.dtype)
 
     def thermal_velocities(self, x: Array, rng: np.random.Generator) -> Array:
         """Maxwell velocities at x, moved half a step back as the integrator stores them."""
         maxwell = np.sqrt(self.bath.kt * self.inverse_masses) * rng.standard_normal(x.shape)
-        return (maxwell - 0.5 * self.bath.timestep * self.inverse_masses * self.forces(x)).astype(x.dtype)
+        return (maxwell - self.half_kick(x)).astype(x.dtype)
 
     def _check_shape(self, array: Array, replicas: int | None = None) -> None:
         expected = (len(array) if replicas is None else replicas, len(self.masses), 3)
@@ -138,7 +177,7 @@ class Engine(ABC):
             raise ValueError(f"steps and frames cannot be negative, but are {steps} and {frames}.")
 
     @staticmethod
-    def _unstable(bath: Bath) -> UnstableDynamicsError:
+    def unstable(bath: Bath) -> UnstableDynamicsError:
         return UnstableDynamicsError(
             f"The dynamics blew up (NaN, runaway velocities or a failed constraint) at {bath.temperature:g} K. Either "
             f"the time step of {1000 * bath.timestep:g} fs is too long (use 1 fs, or 2 fs with HBonds constraints), or "

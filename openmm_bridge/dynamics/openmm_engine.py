@@ -126,7 +126,7 @@ class OpenMMEngine(Engine):
         start = self._checked(x), self._checked(v, len(x)), shift, seeds
         xs, vs, log_weight = self._call("advance", steps * frames, start, bath, steps, frames)
         if not (np.isfinite(xs).all() and (np.abs(vs) < RUNAWAY_SPEED).all()):
-            raise self._unstable(bath)
+            raise self.unstable(bath)
         tape = _Tape(start, bath, steps * frames) if record else None
         return Segment(_like(x, xs.swapaxes(0, 1)), _like(x, vs.swapaxes(0, 1)), log_weight, tape)
 

@@ -1,144 +1,176 @@
-"""Equilibrium sampling, flattened or confined by a bias on the variables.
+"""Walkers: replicas that sample equilibrium under a bias.
 
-Two moves keep the biased equilibrium. A short run of plain dynamics is accepted by the Metropolis rule on the bias
-alone, and reversed if refused. A turn about a rotatable bond is accepted by the energy and the bias; it jumps
-barriers, so slow torsions come to equilibrium whether or not they are among the variables. Neither move needs the
-bias as a force, so both work with any engine and any variable.
+On level j, with u the potential in kT, a walker's density is exp(−scaleⱼ u − biasⱼ). Four moves keep it:
+
+- Langevin dynamics with the bias as a force. A stretch that ends in forbidden ground is undone and reversed.
+- A turn about a rotatable bond, which jumps barriers whether or not the bond is among the variables.
+- A symmetry operation, which joins copies and mirror images of a conformer at once.
+- A change of level.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.langevin import Bath
-from openmm_bridge.errors import InputError
-from openmm_bridge.molecule.rotors import Rotor, hinge_tables
-from openmm_bridge.transition import Transition
-from openmm_bridge.variables.geometry import turn
-from openmm_bridge.variables.kinds import Torsion
+from openmm_bridge.dynamics.bias import BiasForce
+from openmm_bridge.dynamics.langevin import RUNAWAY_SPEED, Bath
+from openmm_bridge.equilibrium.moves import Moves
+from openmm_bridge.store import Record
 from openmm_bridge.variables.space import Space
 
-FRICTION = 4.0  # 1/ps: equilibrium does not depend on it, and this mixes both energy and positions quickly
-TRIES = 8  # turns tried in a cycle
-_NO_VELOCITIES = np.empty((0, 0, 0), np.float32)
+JUMP = 1.0  # radians: a smaller turn crosses no barrier
+PAIRINGS = 16  # of walkers that may trade levels, in a cycle
 
 
-def free_rotors(transition: Transition) -> list[Rotor]:
-    """The bonds that walkers turn. A stiff bond keeps its isomer unless the two structures differ in it."""
-    rotors = [rotor for rotor in transition.rotors if not rotor.symmetric]
-    space = Space([Torsion("", rotor.atoms) for rotor in rotors], transition.box)
-    changes = np.abs(space.difference(*space.values(transition.structures)))
-    return [rotor for rotor, change in zip(rotors, changes, strict=True) if not rotor.stiff or change > np.pi / 2]
+@dataclass(frozen=True)
+class Replicas:
+    """Walkers at rest. `x` and `v` are (walker, atom, 3), with v in step with x."""
+
+    x: Array
+    v: Array
+    levels: Array
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Array | slice) -> "Replicas":
+        return Replicas(self.x[rows], self.v[rows], self.levels[rows])
+
+    @classmethod
+    def at(cls, x: Array, v: Array) -> "Replicas":
+        """Replicas on level 0, which is the physical temperature."""
+        return cls(x, v, np.zeros(len(x), int))
+
+    @classmethod
+    def joined(cls, parts: list["Replicas"]) -> "Replicas":
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("x", "v", "levels")))
+
+    def split(self, count: int) -> list["Replicas"]:
+        return [self[rows] for rows in np.array_split(np.arange(len(self)), count)]
+
+    def to_record(self) -> Record:
+        return {"x": self.x, "v": self.v, "levels": self.levels}
 
 
-class Moves:
-    """What walkers of one transition share."""
+class Target(Protocol):
+    """What walkers sample."""
 
-    def __init__(self, transition: Transition) -> None:
-        self.engine = transition.engine
-        self.bath = replace(transition.bath, friction=FRICTION)
-        rotors = free_rotors(transition)
-        self.bonds, self.sides = hinge_tables([rotor.twist for rotor in rotors], np.arange(len(self.engine.masses)))
-        for row, rotor in enumerate(rotors):
-            molecule = list(transition.molecule.component(rotor.atoms[0]))
-            if 2 * len(rotor.side) > len(molecule):  # the smaller side disturbs the surroundings less
-                self.sides[row, molecule] ^= True
-        named = {frozenset(v.atoms[1:3]) for v in transition.space.variables if isinstance(v, Torsion)}
-        odds = np.array([3.0 if frozenset(rotor.bond) in named else 1.0 for rotor in rotors])
-        self.cumulative_odds = np.cumsum(odds) / max(odds.sum(), 1)
+    space: Space
+    scales: Array  # (level,) of the potential
+    least_biases: Array  # (level,) in kT
+    reference_energy: float  # kJ/mol: the zero of the potential, which the levels' biases are counted from
+
+    @property
+    def force(self) -> BiasForce | None: ...
+
+    def biases(self, values: Array) -> Array:
+        """Map values of `space` to kT, shaped (frame, level). Forbidden ground is infinite."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What one cycle of a walker holds."""
+
+    frames: int = 4  # of dynamics
+    turns: int = 8  # that are tried
+    swaps: bool = False  # whether walkers trade levels, which keeps every level filled but ties them together
+
+
+def _drawn(reduced: Array, rng: np.random.Generator) -> Array:
+    """A level for each walker, with odds exp(−reduced), which is shaped (walker, level)."""
+    return (rng.gumbel(size=reduced.shape) - reduced).argmax(1)
+
+
+def _swapped(levels: Array, reduced: Array, rng: np.random.Generator) -> Array:
+    """The levels after random pairs of walkers have traded theirs by the Metropolis rule."""
+    levels, pairs = levels.copy(), len(levels) // 2
+    for _ in range(PAIRINGS):
+        a, b = rng.permutation(len(levels))[: 2 * pairs].reshape(2, pairs)
+        cost = reduced[a, levels[b]] + reduced[b, levels[a]] - reduced[a, levels[a]] - reduced[b, levels[b]]
+        passed = cost < rng.exponential(size=pairs)
+        a, b = a[passed], b[passed]
+        levels[a], levels[b] = levels[b], levels[a]
+    return levels
 
 
 class Walkers:
-    """Replicas that sample equilibrium × exp(−bias). `bias` maps values of `space` to kT, never under `least_bias`."""
+    """Replicas on the move. `values` and `biases` always belong to their present positions."""
 
-    def __init__(
-        self, moves: Moves, state: Array, space: Space, bias: Callable[[Array], Array], least_bias: float
-    ) -> None:
-        self.moves, self.space, self.bias, self.least_bias = moves, space, bias, least_bias
-        self.x, self.v = np.array(state[:, 0], np.float32), np.array(state[:, 1], np.float32)
-        self.values = space.values(self.x)
-        self.biases = bias(self.values)
+    def __init__(self, moves: Moves, replicas: Replicas, target: Target) -> None:
+        self.moves, self.target = moves, target
+        self.x, self.v = np.array(replicas.x, np.float32), np.array(replicas.v, np.float32)
+        self.levels = replicas.levels.copy()
+        self.values = target.space.values(self.x)
+        self.biases = target.biases(self.values)
+        self.energies = np.zeros(len(replicas))  # u after the last cycle
+        self.jumps = 0  # the turns by more than JUMP that were accepted
+        self._rows = np.arange(len(replicas))
 
-    def _accept(self, x: Array, log_odds: Array | float, rng: np.random.Generator) -> Array:
-        """Apply the Metropolis rule to trial positions, and return which walkers pass."""
-        allowed = log_odds + self.biases + rng.exponential(size=len(x))
-        rows = np.flatnonzero(allowed > self.least_bias)  # the others fail whatever their bias, NaN among them
-        if not len(rows):
-            return rows
-        values = self.space.values(x if len(rows) == len(x) else x[rows])
-        biases = self.bias(values)
-        passed = biases < allowed[rows]
-        rows = rows[passed]
-        self.values[rows], self.biases[rows] = values[passed], biases[passed]
+    def cycle(self, rng: np.random.Generator, pace: Pace) -> None:
+        """Make every kind of move once."""
+        self.run_dynamics(rng, pace.frames * self.moves.frame_steps)
+        self.energies = self._energies(self.x)
+        if self.moves.can_turn:
+            self._try_turns(rng, pace.turns)
+        if self.moves.symmetries:
+            self._try_symmetry(rng)
+        if len(self.target.scales) > 1:
+            reduced = self.energies[:, None] * self.target.scales + self.biases
+            self.levels = _swapped(self.levels, reduced, rng) if pace.swaps else _drawn(reduced, rng)
+
+    def run_dynamics(self, rng: np.random.Generator, steps: int, bath: Bath | None = None) -> None:
+        engine, bath = self.moves.engine, bath or self.moves.bath
+        x, v = engine.advance_in_step(self.x, self.v, rng, steps, bath, self.target.force, self.levels)
+        blown = ~(np.abs(v).max((1, 2)) < RUNAWAY_SPEED)
+        if blown.mean() > 0.5:
+            raise engine.unstable(bath)
+        x[blown] = self.x[blown]
+        values = self.target.space.values(x)
+        biases = self.target.biases(values)
+        refused = blown | np.isinf(biases[:, 0]) | ~self.moves.identity.kept(x)
+        if refused.any():
+            x[refused], v[refused] = self.x[refused], -self.v[refused]
+            values[refused], biases[refused] = self.values[refused], self.biases[refused]
+        self.x, self.v, self.values, self.biases = x, v, values, biases
+
+    def _energies(self, x: Array) -> Array:
+        return (self.moves.engine.energies(x) - self.target.reference_energy) / self.moves.bath.kt
+
+    def _metropolis(self, rng: np.random.Generator, trial: Array, allowed: Array | bool) -> Array:
+        """Move the walkers that pass to their `trial` positions, and return their rows."""
+        levels, trial_energies = self.levels, self._energies(trial)
+        gain = self.target.scales[levels] * (self.energies - trial_energies)
+        ceiling = self.biases[self._rows, levels] + gain + rng.exponential(size=len(trial))
+        rows = np.flatnonzero(allowed & (ceiling > self.target.least_biases[levels]))  # no bias could save the others
+        if len(rows):
+            values = self.target.space.values(trial[rows])
+            biases = self.target.biases(values)
+            passed = biases[np.arange(len(rows)), levels[rows]] < ceiling[rows]
+            rows = rows[passed]
+            self.x[rows], self.energies[rows] = trial[rows], trial_energies[rows]
+            self.values[rows], self.biases[rows] = values[passed], biases[passed]
         return rows
 
-    def glide(self, rng: np.random.Generator, steps: int, bath: Bath | None = None) -> None:
-        """Try `steps` steps of dynamics."""
-        engine = self.moves.engine
-        segment = engine.advance(self.x, self.v, rng, steps, bath=bath or self.moves.bath)
-        x, v = segment.x[0].astype(np.float32, copy=False), segment.v[0].astype(np.float32, copy=False)
-        refused = np.ones(len(x), bool)
-        refused[self._accept(x, 0.0, rng)] = False
-        if refused.any():
-            x[refused] = self.x[refused]
-            v[refused] = engine.reverse(self.x[refused], self.v[refused])
-        self.x, self.v = x, v
-
-    def jump(self, rng: np.random.Generator, tries: int) -> None:
-        """Try `tries` times to turn one or two bonds."""
-        moves, engine, count = self.moves, self.moves.engine, len(self.x)
-        if not len(moves.bonds):
-            return
-        bonds = np.searchsorted(moves.cumulative_odds[:-1], rng.random((tries, count, 2)))
-        angles = rng.uniform(-np.pi, np.pi, bonds.shape) * rng.choice([1, 1, 0.2], bonds.shape)
-        angles[:, :, 1] *= rng.random((tries, count)) < 0.3
-        before, energies, made = self.x.copy(), engine.energies(self.x), np.zeros((tries, count), bool)
+    def _try_turns(self, rng: np.random.Generator, tries: int) -> None:
+        before = self.x.copy()
+        bonds, angles = self.moves.propose_turns(rng, tries, len(before))
+        made = np.zeros_like(angles)
         for attempt in range(tries):
             trial = self.x.copy()
-            turn(trial, _NO_VELOCITIES, moves.bonds, moves.sides, bonds[attempt], angles[attempt])
-            trial_energies = engine.energies(trial)
-            rows = self._accept(trial, (energies - trial_energies) / engine.bath.kt, rng)
-            self.x[rows], energies[rows], made[attempt, rows] = trial[rows], trial_energies[rows], True
-        if len(rows := np.flatnonzero(made.any(0))):
-            # Velocities lag by half a kick, which does not turn with the atoms: take it out, and put the new one in.
-            half_kick = (0.5 * engine.bath.timestep * engine.inverse_masses).astype(np.float32)
-            x = before[rows]
-            v = (self.v[rows] + half_kick * engine.forces(x)).astype(np.float32, copy=False)
-            turns = (np.concatenate(array[:, rows], axis=1) for array in (bonds, angles * made[:, :, None]))
-            turn(x, v, moves.bonds, moves.sides, *turns)
-            self.v[rows] = v - half_kick * engine.forces(x)
+            self.moves.turn(trial, bonds[attempt], angles[attempt])
+            rows = self._metropolis(rng, trial, True)
+            made[attempt, rows] = angles[attempt, rows]
+        self.moves.turn(before, np.concatenate(bonds, axis=1), np.concatenate(made, axis=1), self.v)
+        self.jumps += int((np.abs(made) > JUMP).sum())
 
-    def state(self) -> Array:
-        """(x, v) shaped (walker, 2, atom, 3), without the drift that would cost float32 its digits."""
-        return np.stack([self.x - self.x.mean(1, keepdims=True) if self.moves.engine.isolated else self.x, self.v], 1)
+    def _try_symmetry(self, rng: np.random.Generator) -> None:
+        x, v = self.moves.propose_images(rng, self.x, self.v)
+        rows = self._metropolis(rng, x, self.moves.identity.kept(x))
+        self.v[rows] = v[rows]
 
-
-def _confined(transition: Transition, state: int, replicas: Array) -> Walkers:
-    def wall(values: Array) -> Array:
-        return np.where(transition.regions[state].contains(values), 0, 1e30)
-
-    return Walkers(Moves(transition), replicas, transition.space, wall, 0.0)
-
-
-def settle(transition: Transition, state: int, count: int, rng: np.random.Generator) -> Array:
-    """Replicas eased from a state's structure until its strain is gone, as (x, v) shaped (replica, 2, atom, 3)."""
-    engine, bath = transition.engine, transition.bath
-    x = np.repeat(engine.constrained(transition.structures[state][None].astype(np.float32)), count, axis=0)
-    walkers = _confined(transition, state, np.stack([x, 0 * x], 1))
-    for share in (0.05, 0.25, 1.0):
-        for _ in range(4):
-            walkers.glide(rng, 10, Bath(bath.temperature, 0.1 / (share * bath.timestep), share * bath.timestep))
-    if walkers.biases.any():
-        raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
-    return walkers.state()
-
-
-def draw_starts(transition: Transition, count: int, rng: np.random.Generator, cycles: int) -> Array:
-    """Independent equilibrium draws from the whole start state, as (x, v) shaped (draw, 2, atom, 3)."""
-    walkers = _confined(transition, 0, settle(transition, 0, count, rng))
-    for _ in range(cycles):
-        walkers.jump(rng, TRIES)
-        walkers.glide(rng, 4 * transition.frame_steps)
-    return walkers.state()
+    def replicas(self) -> Replicas:
+        """The walkers as they stand, without the drift that would cost float32 its digits."""
+        x = self.x - self.x.mean(1, keepdims=True) if self.moves.engine.isolated else self.x
+        return Replicas(x.copy(), self.v.copy(), self.levels.copy())

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.kinetics.tally import Estimate, grouped_mean
+from openmm_bridge.kinetics.estimators import Estimate, grouped_mean
 from openmm_bridge.transition import Transition
 
 LANDMARKS = 3000  # paths that shape the channels; the others join their nearest

@@ -6,19 +6,21 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.equilibrium.ladders import RUNGS, Coordinates, Place
+from openmm_bridge.dynamics.bias import BINS
+from openmm_bridge.equilibrium.axes import Axes
+from openmm_bridge.transition import Transition
 
 MIN_FRAMES = 10  # in a bin, for its free energy to be shown
 
 
-def _pairs(coordinates: Coordinates) -> list[tuple[int, int]]:
-    return list(combinations_with_replacement(range(len(coordinates.columns)), 2))
+def _pairs(axes: Axes) -> list[tuple[int, int]]:
+    return list(combinations_with_replacement(range(len(axes.columns)), 2))
 
 
-def histograms(coordinates: Coordinates, place: Place, weights: Array) -> Array:
+def histograms(axes: Axes, bins: Array, weights: Array) -> Array:
     """Weight and number of frames in the bins of each pair of variables, shaped (pair, 2, bin × bin)."""
-    cells = [place.rungs[:, i] * RUNGS + place.rungs[:, j] for i, j in _pairs(coordinates)]
-    return np.array([[np.bincount(cell, w, RUNGS**2) for w in (weights, None)] for cell in cells])
+    cells = [bins[:, i] * BINS + bins[:, j] for i, j in _pairs(axes)]
+    return np.array([[np.bincount(cell, w, BINS**2) for w in (weights, None)] for cell in cells])
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,15 @@ class Surface:
     planes: dict[tuple[str, str], Array]  # the first variable runs along the first axis
 
     @classmethod
-    def from_histograms(cls, coordinates: Coordinates, sums: Array) -> "Surface":
-        transition = coordinates.transition
-        names = [transition.space.names[column] for column in coordinates.columns]
-        centres = coordinates.lows[:, None] + coordinates.widths[:, None] * (np.arange(RUNGS) + 0.5)
+    def from_histograms(cls, transition: Transition, sums: Array) -> "Surface":
+        axes = Axes(transition)
+        names = [transition.space.names[column] for column in axes.columns]
+        centres = [axes.centres(axis) for axis in range(len(names))]
         # The outer bins of a variable without a period hold everything beyond them as well.
-        inner = np.ones((len(names), RUNGS), bool)
-        inner[~coordinates.periodic[: len(names)], :: RUNGS - 1] = False
+        inner = np.ones((len(names), BINS), bool)
+        inner[~axes.periodic[: len(names)], :: BINS - 1] = False
         profiles, planes = {}, {}
-        for (i, j), (mass, frames) in zip(_pairs(coordinates), sums.reshape(-1, 2, RUNGS, RUNGS), strict=True):
+        for (i, j), (mass, frames) in zip(_pairs(axes), sums.reshape(-1, 2, BINS, BINS), strict=True):
             mass = np.where((frames >= MIN_FRAMES) & inner[i][:, None] & inner[j], mass, np.nan)
             energies = -transition.bath.kt * np.log(mass / np.nan_to_num(mass).max())
             if i == j:

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from openmm_bridge.equilibrium.ladders import Coordinates
+from openmm_bridge.equilibrium.axes import Axes
 from openmm_bridge.errors import InputError
 from openmm_bridge.files.folder import write_text
 from openmm_bridge.files.reading import SavedRun
@@ -67,7 +67,7 @@ def _molecule_parts(run: SavedRun, notes: list[str]) -> Parts:
             surface = read_record(run.path / "free_energy.npz")
         except InputError as error:
             notes.append(f"The free energy is not shown. {error}")
-    landscape = Landscape(axes, job["states"], surface, Coordinates(run.transition).columns.tolist())
+    landscape = Landscape(axes, job["states"], surface, Axes(run.transition).columns.tolist())
     exact, controlled = samples.get("exact"), samples.get("controlled")
     drawn = {
         "paths": landscape.paths(samples),

@@ -1,14 +1,16 @@
 """Compiled geometry for batches of frames shaped (frame, atom, 3)."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numba import njit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched.compiling import cached
 
 Vector = tuple[float, float, float]
-kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "arcp", "nsz"}, error_model="numpy")
+kernel = partial(cached, fastmath={"reassoc", "contract", "arcp", "nsz"}, error_model="numpy")
 inline = njit(inline="always")
 
 
@@ -43,71 +45,19 @@ def _add(out: Array, frame: int, row: int, atom: int, s: float, a: Vector) -> No
         out[frame, row, atom, axis] += s * a[axis]
 
 
-@inline
-def _between(x: Array, frame: int, i: int, j: int, box: Array) -> Vector:
-    """The vector from atom i to the nearest image of atom j. A box of zeros means no box."""
-    d = _plus(_get(x, frame, j), -1.0, _get(x, frame, i))
-    if box[0, 0] > 0:
-        d = _plus(d, -np.rint(d[2] / box[2, 2]), (box[2, 0], box[2, 1], box[2, 2]))
-        d = _plus(d, -np.rint(d[1] / box[1, 1]), (box[1, 0], box[1, 1], box[1, 2]))
-        d = _plus(d, -np.rint(d[0] / box[0, 0]), (box[0, 0], box[0, 1], box[0, 2]))
-    return d
-
-
 @kernel
-def internal_coordinates(x: Array, table: Array, box: Array, values: Array, gradients: Array) -> None:
-    """Measure each row of `table`: a column of `values`, then two, three or four atoms, padded with −1.
-
-    The gradients are added to `gradients`, shaped (frame, column, atom, 3), unless that is empty.
-    """
-    wanted = gradients.size > 0
-    for f in range(len(x)):
-        for entry in range(len(table)):
-            row, i, j, k, m = table[entry, 0], table[entry, 1], table[entry, 2], table[entry, 3], table[entry, 4]
-            a = _between(x, f, i, j, box)
-            if k < 0:
-                length = math.sqrt(_dot(a, a))
-                values[f, row] = length
-                if wanted:
-                    _add(gradients, f, row, i, -1 / length, a)
-                    _add(gradients, f, row, j, 1 / length, a)
-                continue
-            b = _between(x, f, j, k, box)
-            ab, bb = _cross(a, b), _dot(b, b)
-            if m < 0:
-                area = math.sqrt(_dot(ab, ab)) + 1e-30
-                values[f, row] = math.atan2(area, -_dot(a, b))
-                if wanted:
-                    first = _scaled(1 / (area * _dot(a, a)), _cross(a, ab))
-                    last = _scaled(1 / (area * bb), _cross(b, ab))
-                    _add(gradients, f, row, i, 1.0, first)
-                    _add(gradients, f, row, j, -1.0, _plus(first, 1.0, last))
-                    _add(gradients, f, row, k, 1.0, last)
-                continue
-            c = _between(x, f, k, m, box)
-            bc, length = _cross(b, c), math.sqrt(bb)
-            values[f, row] = math.atan2(np.float32(length * _dot(a, bc)), np.float32(_dot(ab, bc)))
-            if wanted:
-                first, last = _scaled(-length / _dot(ab, ab), ab), _scaled(length / _dot(bc, bc), bc)
-                lever = _plus(_scaled(_dot(a, b) / bb, first), -_dot(c, b) / bb, last)
-                _add(gradients, f, row, i, 1.0, first)
-                _add(gradients, f, row, j, -1.0, _plus(first, 1.0, lever))
-                _add(gradients, f, row, k, -1.0, _plus(last, -1.0, lever))
-                _add(gradients, f, row, m, 1.0, last)
-
-
-@kernel
-def gaps_outside(values: Array, ranges: Array) -> Array:
-    """How far each value lies outside its range. A row of `ranges` is column, low, width and period (0 for none)."""
-    gaps = np.zeros_like(values)
+def distance_outside(values: Array, ranges: Array) -> Array:
+    """How far each frame lies outside all ranges together. A range is column, low, width and period (0 for none)."""
+    distances = np.zeros(len(values), np.float32)
     for entry in range(len(ranges)):
         column, low, width, period = int(ranges[entry, 0]), ranges[entry, 1], ranges[entry, 2], ranges[entry, 3]
         for f in range(len(values)):
             offset = values[f, column] - (low + width / 2)
             if period > 0:
                 offset -= period * np.rint(offset / period)
-            gaps[f, column] = max(abs(offset) - width / 2, 0.0)
-    return gaps
+            gap = abs(offset) - width / 2
+            distances[f] += 0.0 if gap <= 0 else gap  # a NaN is inside no range
+    return distances
 
 
 @inline

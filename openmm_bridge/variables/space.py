@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched.variable_kernels import measure_frames
+from openmm_bridge.dynamics.bias import INTERNAL
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import nanometers, number
-from openmm_bridge.variables.geometry import gaps_outside, internal_coordinates
+from openmm_bridge.variables.geometry import distance_outside
 from openmm_bridge.variables.kinds import Differentiated, Variable
-
-_NO_GRADIENTS = np.empty((0, 0, 0, 0), np.float32)
 
 
 class Space:
@@ -22,21 +22,18 @@ class Space:
         self.variables = tuple(variables)
         self.names = [variable.name for variable in variables]
         self.periods = np.array([variable.period or 0.0 for variable in variables])  # 0: not periodic
-        self.box = np.zeros((3, 3)) if box is None else np.array(box, float)
+        self._box = np.zeros((0, 3), np.float32) if box is None else np.array(box, np.float32)
         self._in_torch = [(column, v) for column, v in enumerate(variables) if isinstance(v, Differentiated)]
-        rows = [
-            (column, *v.atoms, -1, -1)[:5] for column, v in enumerate(variables) if not isinstance(v, Differentiated)
-        ]
-        self._table = np.array(rows, np.int64).reshape(-1, 5)
+        compiled = [(column, v.atoms) for column, v in enumerate(variables) if not isinstance(v, Differentiated)]
+        self.internals = np.array([(column, len(atoms), *atoms, 0, 0)[:6] for column, atoms in compiled], INTERNAL)
 
     def __len__(self) -> int:
         return len(self.variables)
 
     def values(self, x: Array, gradients: Array | None = None) -> Array:
         """Map (..., atom, 3) to (..., variable). `gradients`, zeros shaped (frame, variable, atom, 3), is filled."""
-        frames = np.ascontiguousarray(x, np.float32).reshape(-1, *x.shape[-2:])
-        values = np.empty((len(frames), len(self)), np.float32)
-        internal_coordinates(frames, self._table, self.box, values, _NO_GRADIENTS if gradients is None else gradients)
+        frames = np.require(x, np.float32, "CW").reshape(-1, *x.shape[-2:])
+        values = measure_frames(self.internals, self._box, frames, len(self), gradients)
         for column, variable in self._in_torch:
             values[:, column] = variable.values(frames, None if gradients is None else gradients[:, column])
         return values.reshape(*x.shape[:-2], len(self))
@@ -90,18 +87,15 @@ class Region:
             self.bounds[column] = (low, width)
         self._table = np.array([(c, low, width, self.periods[c]) for c, (low, width) in self.bounds.items()])
 
-    def gaps(self, values: Array) -> Array:
-        """Map values shaped (frame, variable) to how far outside its range each lies: 0 inside, or without a range."""
-        return gaps_outside(np.ascontiguousarray(values, np.float32), self._table)
-
     def contains(self, values: Array) -> Array:
         """Map values shaped (..., variable) to whether each lies inside."""
-        gaps = self.gaps(values.reshape(-1, values.shape[-1]))
-        return (gaps @ np.ones(values.shape[-1], np.float32) == 0).reshape(values.shape[:-1])
+        frames = np.ascontiguousarray(values, np.float32).reshape(-1, values.shape[-1])
+        return (distance_outside(frames, self._table) == 0).reshape(values.shape[:-1])
 
     def holds(self, column: int, value: float) -> bool:
         """Whether a value of one variable lies in its range."""
-        return self.gaps(np.full((1, len(self.periods)), value))[0, column] < 1e-6
+        frame = np.full((1, len(self.periods)), value, np.float32)
+        return bool(distance_outside(frame, self._table[self._table[:, 0] == column])[0] < 1e-6)
 
     def meets(self, other: "Region", column: int) -> bool:
         """Whether both regions limit a variable, to ranges with a point in common."""

@@ -1,12 +1,20 @@
-"""Moving blocks of sixteen replicas between (replica, atom, 3) arrays and rows of lanes."""
+"""Moving blocks of sixteen replicas between arrays shaped (replica, ...) and rows of lanes."""
 
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import generated, routine
 from openmm_bridge.dynamics.batched.lanes import WIDTH, Rows, Vector, Vectors, numbers, rows_of, transpose, vector
+
+
+def padded(values: Array) -> Array:
+    """A number for each replica as float32, filled up to whole blocks with the last block's first."""
+    rows = np.full(-(-len(values) // WIDTH) * WIDTH, values[(len(values) - 1) // WIDTH * WIDTH], np.float32)
+    rows[: len(values)] = values
+    return rows
 
 
 @generated
@@ -24,7 +32,7 @@ def take(typing: Any, queue: Any) -> Any:
 @routine
 def load(array: Array, block: int, rows: Rows) -> None:
     """Read a block. Lanes beyond the last replica repeat the block's first, so they fail only if it does."""
-    size, count = 3 * array.shape[1], min(WIDTH, len(array) - WIDTH * block)
+    size, count = array.size // len(array), min(WIDTH, len(array) - WIDTH * block)
     for row in range(0, size, WIDTH):
         reading, writing = (WIDTH * block * size + row, size, count), (0, WIDTH, min(WIDTH, size - row))
         transpose(rows_of(array), reading, rows + row, writing)
@@ -37,7 +45,7 @@ def load(array: Array, block: int, rows: Rows) -> None:
 
 @routine
 def store(rows: Rows, block: int, array: Array) -> None:
-    size, count = 3 * array.shape[1], min(WIDTH, len(array) - WIDTH * block)
+    size, count = array.size // len(array), min(WIDTH, len(array) - WIDTH * block)
     for row in range(0, size, WIDTH):
         reading, writing = (0, WIDTH, min(WIDTH, size - row)), (WIDTH * block * size + row, size, count)
         transpose(rows + row, reading, rows_of(array), writing)

@@ -11,7 +11,8 @@ from numba.extending import intrinsic
 # Kernels allocate nothing, so they need no reference counts, which would cost more than many of the terms do.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
-_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_FILES = [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "bias.py"]
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in _FILES))
 
 
 def routine(function: Callable[..., Any]) -> Any:
@@ -24,16 +25,27 @@ def inlined(function: Callable[..., Any]) -> Any:
     return njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
+@inlined
+def unknown_false(count: int) -> bool:
+    """False, for any count. Given a literal False, Numba would compile the callee a second time for that value."""
+    return count < 0
+
+
 def generated(function: Callable[..., Any]) -> Any:
     """Make a function for kernels to call from one that maps Numba's types to a signature and a writer of IR."""
     return intrinsic(function)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def cached(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk where that is possible."""
+    try:
+        return njit(nogil=True, cache=True, **options)(function)
+    except RuntimeError:  # no folder is writable
+        return njit(nogil=True, **options)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function of lanes that Python calls."""
     # Numba only watches a kernel's own file. It names the cache after the function, so this covers the others.
     function.__qualname__ += "_" + _SOURCES.hexdigest()[:12]
-    try:
-        return njit(nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder is writable
-        return njit(nogil=True, **_OPTIONS)(function)
+    return cached(function, **_OPTIONS)

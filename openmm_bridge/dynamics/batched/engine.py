@@ -11,14 +11,18 @@ import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched import kernels
+from openmm_bridge.dynamics.batched.bias_terms import bias_rows
+from openmm_bridge.dynamics.batched.blocks import padded
 from openmm_bridge.dynamics.batched.lanes import WIDTH
 from openmm_bridge.dynamics.batched.model import ForceTables
+from openmm_bridge.dynamics.bias import BiasForce, BiasTables
 from openmm_bridge.dynamics.langevin import Bath, Engine, Segment
 from openmm_bridge.workers import cores
 
 _WORTH_A_THREAD = 1.5e-4  # seconds of work: several times what waking a thread takes
 _NO_VECTORS = np.zeros((0, 0, 3), np.float32)
 _NO_NUMBERS = np.zeros(0, np.float32)
+_UNBIASED = BiasTables(), 0.0, _NO_NUMBERS, _NO_NUMBERS
 
 
 class _Tape(NamedTuple):
@@ -114,10 +118,31 @@ class BatchedEngine(Engine):
         if record:
             length = total * self._tape_rows + 3 * len(self.masses)
             rows = _aligned_rows(blocks * length).reshape(blocks, length, WIDTH)
-        arguments = self._model, _constants(bath), _seed(rng), int(steps), start, (xs, vs, log_weight, rows)
+        arguments = self._model, _constants(bath), _seed(rng), int(steps), start, (xs, vs, log_weight, rows), _UNBIASED
         if not self._run(kernels.advance_blocks, replicas, total, *arguments):
-            raise self._unstable(bath)
+            raise self.unstable(bath)
         return Segment(xs, vs, log_weight[:replicas], _Tape(rows, bath, replicas, total) if record else None)
+
+    def advance_in_step(
+        self,
+        x: Array,
+        v: Array,
+        rng: np.random.Generator,
+        steps: int,
+        bath: Bath,
+        bias: BiasForce | None,
+        levels: Array,
+    ) -> tuple[Array, Array]:
+        if bias is not None and not bias.tables.compiled:
+            return super().advance_in_step(x, v, rng, steps, bath, bias, levels)
+        tables, scales = (BiasTables(), np.ones(1)) if bias is None else (bias.tables, bias.scales)
+        start = self._checked(x), self._checked(v, len(x)), _NO_VECTORS
+        xs, vs = np.empty((2, 1, *x.shape), np.float32)
+        result = xs, vs, np.zeros(WIDTH * _blocks(len(x))), _NO_VECTORS
+        biasing = tables, bath.kt, padded(levels), padded(scales[levels])
+        arguments = self._model, _constants(bath), _seed(rng), int(steps), start, result, biasing
+        self._run(kernels.advance_blocks, len(x), steps, *arguments, extra_rows=bias_rows(tables))
+        return xs[0], vs[0]
 
     def pull_back(self, tape: _Tape, qx: Array, qv: Array) -> tuple[Array, Array]:
         qx, qv = self._checked(qx, tape.replicas).copy(), self._checked(qv, tape.replicas).copy()
@@ -141,24 +166,28 @@ class BatchedEngine(Engine):
         """Positions for work that ignores where the molecule is. Centring comes before any rounding."""
         return self._checked(x if x.dtype == np.float32 or x.ndim != 3 else x - x.mean(axis=1, keepdims=True))
 
-    def _run(self, kernel: Callable[..., bool], replicas: int, evaluations: int, *arguments: Any) -> bool:
+    def _run(
+        self, kernel: Callable[..., bool], replicas: int, evaluations: int, *arguments: Any, extra_rows: int = 0
+    ) -> bool:
         """Run a kernel on every block, and return whether it succeeded on all."""
         blocks = _blocks(replicas)
-        queue = np.array([blocks], np.int64)
+        queue, rows = np.array([blocks], np.int64), self._rows + extra_rows
         threads = min(blocks, int(blocks * evaluations * self._block_seconds / _WORTH_A_THREAD))
         if threads < 2 or threading.current_thread() is not threading.main_thread():
-            return self._drain(kernel, queue, arguments)
+            return self._drain(kernel, queue, rows, arguments)
         submit = _threads(os.getpid()).submit
-        helpers = [submit(self._drain, kernel, queue, arguments) for _ in range(min(threads, cores()) - 1)]
-        succeeded = self._drain(kernel, queue, arguments)
+        helpers = [submit(self._drain, kernel, queue, rows, arguments) for _ in range(min(threads, cores()) - 1)]
+        succeeded = self._drain(kernel, queue, rows, arguments)
         # On a busy machine a helper may not have started yet, and there is then no need to wait for it.
         return all([succeeded, *(helper.cancel() or helper.result() for helper in helpers)])
 
-    def _drain(self, kernel: Callable[..., bool], queue: Array, arguments: tuple[Any, ...]) -> bool:
+    def _drain(self, kernel: Callable[..., bool], queue: Array, rows: int, arguments: tuple[Any, ...]) -> bool:
         try:
             space = self._spaces.pop()
         except IndexError:
-            space = _aligned_rows(self._rows)
+            space = _aligned_rows(rows)
+        if len(space) < rows:
+            space = _aligned_rows(rows)
         succeeded = kernel(queue, space, *arguments)
         self._spaces.append(space)
         return succeeded

@@ -8,8 +8,9 @@ positions.
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched.bias_terms import add_bias_force
 from openmm_bridge.dynamics.batched.blocks import centre, copy, load, store, take
-from openmm_bridge.dynamics.batched.compiling import kernel
+from openmm_bridge.dynamics.batched.compiling import kernel, unknown_false
 from openmm_bridge.dynamics.batched.constraints import differences, invert, project, push, restore
 from openmm_bridge.dynamics.batched.lanes import (
     WIDTH,
@@ -26,13 +27,14 @@ from openmm_bridge.dynamics.batched.lanes import (
 from openmm_bridge.dynamics.batched.model import ForceTables
 from openmm_bridge.dynamics.batched.noise import STREAM_ROWS, draw_normals, seed_streams
 from openmm_bridge.dynamics.batched.potential import evaluate, potential_rows
+from openmm_bridge.dynamics.bias import BiasTables
 from openmm_bridge.dynamics.langevin import PROBE, RUNAWAY_SPEED
 
 _RECENTRE = 256  # steps; a molecule drifts several nm in a nanosecond
 
 
 def workspace_rows(model: ForceTables) -> int:
-    """Enough rows for any kernel here."""
+    """Enough rows for any kernel here, apart from those of a bias."""
     constraints = 15 * len(model.constraints)
     return 18 * len(model.inverse_masses) + STREAM_ROWS + 1 + constraints + potential_rows(model)
 
@@ -105,11 +107,18 @@ def advance_blocks(
     steps: int,
     start: tuple[Array, Array, Array],
     result: tuple[Array, Array, Array, Array],
+    biasing: tuple[BiasTables, float, Array, Array],
 ) -> bool:
     """Run from start = (x, v, shift) and fill result = (x, v, log-weight, tape). Return whether all stayed finite.
 
     `bath` is (time step, damping, kick). The shift and the tape may be empty. Log-weights fill whole blocks.
+
+    `biasing` is (tables, kT, levels, scales), the last two for each replica, or empty. Unless they are empty, there is
+    one frame, velocities are in step with positions at both ends, and a replica that blows up fails alone.
     """
+    bias, kt, levels, scales = biasing
+    total = steps * len(result[0])
+    in_step = len(levels) > 0
     (positions, velocities, shifts), (x_frames, v_frames, log_weights, tape) = start, result
     constraints, weights = model.constraints, model.inverse_masses
     atoms, count = len(weights), len(constraints)
@@ -140,12 +149,19 @@ def advance_blocks(
 
         for frame in range(len(x_frames)):
             cost = lanes(0.0)
-            for step in range(frame * steps, (frame + 1) * steps):
+            for step in range(frame * steps, (frame + 1) * steps + in_step):
                 if step % _RECENTRE == _RECENTRE - 1:
                     middle += centre(x, atoms)
-                evaluate(model, x, spare, work, len(x_frames) < 0)
+                evaluate(model, x, spare, work, unknown_false(steps))
+                if len(bias.axes):
+                    for i in range(atoms):
+                        spare[i] *= rows_of(scales)[block]
+                    add_bias_force(bias, np.float32(kt), rows_of(levels) + block, x, spare, work)
+                kick_time = half if in_step and (step == 0 or step == total) else dt
                 for i in range(atoms):
-                    v[i] += spare[i] * (dt * weights[i])
+                    v[i] += spare[i] * (kick_time * weights[i])
+                if step == total:
+                    break
                 if count:
                     differences(constraints, x, r)
                     invert(constraints, r, r, inverse)
@@ -179,7 +195,7 @@ def advance_blocks(
             for i in range(atoms):
                 spare[i] = x[i] + middle
                 motion += dot(v[i], v[i] + spare[i] * 0.0)  # NaN if the position is not finite
-            if anywhere(where(motion < RUNAWAY_SPEED**2, 0.0, 1.0) > 0.0):
+            if not in_step and anywhere(where(motion < RUNAWAY_SPEED**2, 0.0, 1.0) > 0.0):
                 return False
             store(spare_rows, block, x_frames[frame])
             store(v_rows, block, v_frames[frame])
@@ -258,7 +274,7 @@ def pull_back_blocks(
                 reach = (PROBE * (1 - 2 * side)) / norm
                 for i in range(atoms):
                     moved[i] = x[i] + uv[i] * reach
-                evaluate(model, moved, behind if side else ahead, work, side < 0)
+                evaluate(model, moved, behind if side else ahead, work, unknown_false(side))
             scale = norm * (dt / (2 * PROBE))
             for i in range(atoms):
                 ux[i] += (ahead[i] - behind[i]) * (scale * weights[i])

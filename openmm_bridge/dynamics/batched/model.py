@@ -11,40 +11,40 @@ class UnsupportedError(Exception):
     """The batched engine does not cover this System. The message says why."""
 
 
-def _record(integers: str, floats: str = "") -> np.dtype[Any]:
+def record(integers: str, floats: str = "") -> np.dtype[Any]:
     """The integers are unsigned, which spares each use as an index a test for a negative one."""
     return np.dtype([(name, np.uint32) for name in integers.split()] + [(name, np.float32) for name in floats.split()])
 
 
-def table(record: np.dtype[Any], *columns: Any) -> Array:
+def table(row: np.dtype[Any], *columns: Any) -> Array:
     """A table from a column, or a single value, for each field."""
-    rows = np.zeros(np.broadcast(*columns).shape, record)
-    for name, column in zip(record.names or (), columns, strict=True):
+    rows = np.zeros(np.broadcast(*columns).shape, row)
+    for name, column in zip(row.names or (), columns, strict=True):
         rows[name] = column
     return rows
 
 
 # An edge is the vector from one atom to another, with the harmonic bond on it, if any.
-EDGE = _record("tail head", "stiffness length")
+EDGE = record("tail head", "stiffness length")
 # A corner is two edges that share an atom, with the harmonic term in the angle between their vectors, if any.
-CORNER = _record("a b", "stiffness angle")
+CORNER = record("a b", "stiffness angle")
 # A dihedral is the angle from one corner's normal to another's, about their common edge. Each corner has two hinges,
 # one for each of its edges. The dihedral's harmonics run from `start` to `stop`, with periodicities 1, 2, ...
-DIHEDRAL = _record("axis first second first_hinge second_hinge start stop")
-HARMONIC = _record("", "cos sin cos_slope sin_slope")
+DIHEDRAL = record("axis first second first_hinge second_hinge start stop")
+HARMONIC = record("", "cos sin cos_slope sin_slope")
 # A CMAP term. A sign of −1 marks a dihedral that is half a turn from the angle that OpenMM means.
-MAP = _record("phi psi size start", "phi_sign psi_sign")
+MAP = record("phi psi size start", "phi_sign psi_sign")
 # The energy is coulomb/r + repulsion/(12 r¹²) − dispersion/(6 r⁶).
-PAIR = _record("other", "coulomb repulsion dispersion")
+PAIR = record("other", "coulomb repulsion dispersion")
 # An atom in generalized Born solvent, in the notation of solvent.py.
-SPHERE = _record("", "charge inner scaled radius alpha beta gamma surface scaled_square scaled_cube")
+SPHERE = record("", "charge inner scaled radius alpha beta gamma surface scaled_square scaled_cube")
 # Two such atoms, i > j. Beyond √far_square, each one's scaled sphere is clear of the other and within FAR_RATIO of the
 # distance. The rest describes the neck as i sees it, and as j does.
-SPHERE_PAIR = _record("", "far_square reach height peak other_height other_peak")
+SPHERE_PAIR = record("", "far_square reach height peak other_height other_peak")
 FAR_RATIO = 0.6
 # Constraints come in triples. `first` to `third` are the signed inverse masses shared with each member of the triple.
 # An `idle` constraint only fills a triple: it is 1 there, and all else is 0.
-CONSTRAINT = _record("tail head", "square tail_weight head_weight first second third idle")
+CONSTRAINT = record("tail head", "square tail_weight head_weight first second third idle")
 
 
 class Solvent(NamedTuple):

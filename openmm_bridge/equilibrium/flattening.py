@@ -1,0 +1,128 @@
+"""Learning the free energies that make a bias flat, from where its walkers went."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.bias import BINS
+from openmm_bridge.equilibrium.bias import Bias
+from openmm_bridge.equilibrium.moves import Moves
+from openmm_bridge.equilibrium.levels import mbar_log_weights
+from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
+from openmm_bridge.variables.reaction import ReactionCoordinate
+
+FORESIGHT = 30.0  # how many times its own length a walk is extrapolated
+RAISE = 1.5  # kT a round, for a bin that should have been visited and was not
+MBAR_FRAMES = 16_000
+MAX_LEAD = 8.0  # kT by which such a bin may rise above its visited neighbours
+
+
+@dataclass(frozen=True)
+class Walk:
+    """What walkers did. Frames are taken after each cycle."""
+
+    values: Array  # (cycle, walker, variable)
+    levels: Array  # (cycle, walker)
+    energies: Array  # (cycle, walker) in kT, above the levels' reference
+    replicas: Replicas  # at the end
+    jumps: int  # large turns that were accepted
+
+    @classmethod
+    def joined(cls, walks: list["Walk"]) -> "Walk":
+        """The walks of several streams as one."""
+        values = np.concatenate([walk.values for walk in walks], axis=1)
+        levels = np.concatenate([walk.levels for walk in walks], axis=1)
+        energies = np.concatenate([walk.energies for walk in walks], axis=1)
+        return cls(values, levels, energies, Replicas.joined([walk.replicas for walk in walks]), sum(w.jumps for w in walks))
+
+    @property
+    def frames(self) -> Array:
+        """The values shaped (frame, variable)."""
+        return self.values.reshape(-1, self.values.shape[2])
+
+
+def walk(
+    bias: Bias,
+    moves: Moves,
+    pace: Pace,
+    replicas: Replicas,
+    rng: np.random.Generator,
+    cycles: int,
+    visit: Callable[[Walkers], None] = lambda walkers: None,
+) -> Walk:
+    """Move walkers under the bias, calling `visit` after each cycle."""
+    walkers = Walkers(moves, replicas, bias)
+    values = np.empty((cycles, *walkers.values.shape), np.float32)
+    levels = np.empty((cycles, len(replicas)), int)
+    energies = np.empty(levels.shape)
+    for cycle in range(cycles):
+        walkers.cycle(rng, pace)
+        values[cycle], levels[cycle], energies[cycle] = walkers.values, walkers.levels, walkers.energies
+        visit(walkers)
+    return Walk(values, levels, energies, walkers.replicas(), walkers.jumps)
+
+
+def _settling(cells: Array) -> Array:
+    """For each frame of `cells`, shaped (cycle, walker), by what factor its cell's share will yet grow.
+
+    The moves between cells make a Markov chain, whose balance shows long before the walkers reach it. The chain is run
+    for FORESIGHT times the walk's length on average, which keeps cells that it never joined as they are.
+    """
+    _, visited, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    visited, size = visited.reshape(cells.shape), len(counts)
+    moves = np.bincount((visited[:-1] * size + visited[1:]).ravel(), minlength=size**2).reshape(size, size)
+    moves = moves + 0.1 * (moves + moves.T > 0) + 1e-3 * np.eye(size)  # a move seen one way can be made the other way
+    going_on = 1 - 1 / (FORESIGHT * len(cells))
+    chain = going_on * moves / moves.sum(1, keepdims=True)
+    settled = np.linalg.solve(np.eye(size) - chain.T, (1 - going_on) * counts)
+    return (settled / counts)[visited].ravel()
+
+
+def _filled(found: Array, earlier: Array, expected_visits: Array, periodic: bool) -> Array:
+    """One axis's free energies, with a guess for each bin that no walker saw. Those that were meant to be seen rise."""
+    bins, seen = np.arange(BINS), np.isfinite(found)
+    missed = expected_visits > 1
+    if not seen.any():
+        return earlier
+    between = np.interp(bins, bins[seen], found[seen], period=BINS if periodic else None)
+    raised = np.maximum(earlier, np.minimum(np.maximum(earlier, between) + RAISE, between + MAX_LEAD))
+    return np.where(seen, found, np.where(missed, raised, between))
+
+
+def _heights(bias: Bias, done: Walk, new_bins: Array) -> Array:
+    """The free energies of each flat level, from its own frames, which fall in `new_bins`."""
+    levels, old = done.levels.ravel(), bias.place(done.frames)
+    heights = bias.heights.copy()
+    for axis, periodic in enumerate(bias.axes.periodic):
+        settling = _settling((levels * BINS + old.bins[:, axis]).reshape(done.levels.shape))
+        for level, log_occupancy in enumerate(bias.log_occupancy):
+            own = levels == level
+            weights = np.exp(old.biases[own, level] - bias.least_biases[level]) * settling[own]
+            masses = np.bincount(new_bins[own, axis], weights, BINS)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                found = -np.log(masses / masses.sum())
+            expected_visits = own.sum() * np.exp(log_occupancy[axis])
+            heights[level, axis] = _filled(found, heights[level, axis], expected_visits, periodic)
+    return heights
+
+
+def _rebalanced(new: Bias, old: Bias, done: Walk) -> Bias:
+    """`new`, with the offsets that give each level its share of the time, by MBAR on a walk under `old`."""
+    cycles = slice(None, None, 1 + done.levels.size // MBAR_FRAMES)
+    frames, levels = done.values[cycles].reshape(-1, len(old.space)), done.levels[cycles].ravel()
+    potentials = done.energies[cycles].reshape(-1, 1) * old.scales
+    log_weights = mbar_log_weights(potentials + old.place(frames).biases, np.bincount(levels, minlength=len(old.levels)))
+    log_masses = logsumexp(log_weights[:, None] - potentials - new.place(frames).biases, axis=0)
+    offsets = new.levels.offsets + np.log(new.levels.shares) - log_masses
+    return Bias(new.transition, new.coordinate, new.heights, replace(new.levels, offsets=offsets - offsets[0]))
+
+
+def flattened(bias: Bias, done: Walk, coordinate: ReactionCoordinate | None = None) -> Bias:
+    """A flatter bias, from a walk under `bias`. Given another `coordinate` of the same space, it stands on that."""
+    transition, coordinate = bias.transition, coordinate or bias.coordinate
+    heights = _heights(bias, done, Bias(transition, coordinate).place(done.frames).bins)
+    new = Bias(transition, coordinate, heights, bias.levels)
+    return new if len(bias.levels) == 1 else _rebalanced(new, bias, done)

@@ -1,0 +1,83 @@
+"""The jumps that a transition's walkers can make: turns of rotatable bonds, and symmetry operations."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.equilibrium.identity import Identity, held_bonds
+from openmm_bridge.molecule.rotors import Rotor, hinge_tables
+from openmm_bridge.molecule.symmetry import Symmetry, find_symmetries
+from openmm_bridge.transition import Transition
+from openmm_bridge.variables.geometry import turn
+from openmm_bridge.variables.kinds import Torsion
+
+FRICTION = 4.0  # 1/ps: equilibrium does not depend on it, and this mixes both energy and positions quickly
+SYMMETRIC_ENERGY = 2.0  # kT: the order of an improper's atoms can make a force field slightly less symmetric
+_NO_VELOCITIES = np.empty((0, 0, 0), np.float32)
+
+
+def free_rotors(transition: Transition) -> list[Rotor]:
+    """The bonds that walkers turn."""
+    held = held_bonds(transition)
+    return [rotor for rotor in transition.rotors if not rotor.symmetric and rotor.atoms not in held]
+
+
+def _symmetries(transition: Transition, identity: Identity) -> list[Symmetry]:
+    """The molecule's symmetries that its force field and its held isomers share, each with its inverse."""
+    engine, structures = transition.engine, transition.structures.astype(np.float32)
+    if not engine.isolated:
+        return []
+    energies, found = engine.energies(structures), []
+    for symmetry in find_symmetries(transition.molecule, engine.masses):
+        images = symmetry.apply(structures)
+        change = np.abs(engine.energies(images) - energies).max() / engine.bath.kt
+        on_constraints = np.allclose(engine.constrained(images), symmetry.apply(engine.constrained(structures)), atol=1e-4)
+        if change < SYMMETRIC_ENERGY and on_constraints and identity.kept(images).all():
+            found += [symmetry, symmetry.inverse()]
+    return found
+
+
+class Moves:
+    """What walkers of one transition share. Every jump is proposed as often as its reverse."""
+
+    def __init__(self, transition: Transition) -> None:
+        self.engine = transition.engine
+        self.bath = replace(transition.bath, friction=FRICTION)
+        self.frame_steps = transition.frame_steps
+        self.identity = Identity(transition)
+        self.symmetries = _symmetries(transition, self.identity)
+        rotors = free_rotors(transition)
+        self._bonds, self._sides = hinge_tables([rotor.twist for rotor in rotors], np.arange(len(self.engine.masses)))
+        for row, rotor in enumerate(rotors):
+            molecule = list(transition.molecule.component(rotor.atoms[0]))
+            if 2 * len(rotor.side) > len(molecule):  # the smaller side disturbs the surroundings less
+                self._sides[row, molecule] ^= True
+        named = {frozenset(v.atoms[1:3]) for v in transition.space.variables if isinstance(v, Torsion)}
+        odds = np.array([3.0 if frozenset(rotor.bond) in named else 1.0 for rotor in rotors])
+        self._cumulative_odds = np.cumsum(odds) / max(odds.sum(), 1)
+
+    @property
+    def can_turn(self) -> bool:
+        return bool(len(self._bonds))
+
+    def propose_turns(self, rng: np.random.Generator, tries: int, count: int) -> tuple[Array, Array]:
+        """Bonds and angles, shaped (try, walker, 2). Most tries turn one bond, and leave the second angle zero."""
+        bonds = np.searchsorted(self._cumulative_odds[:-1], rng.random((tries, count, 2)))
+        angles = rng.uniform(-np.pi, np.pi, bonds.shape) * rng.choice([1, 1, 0.2], bonds.shape)
+        angles[:, :, 1] *= rng.random((tries, count)) < 0.3
+        return bonds, angles
+
+    def turn(self, x: Array, bonds: Array, angles: Array, v: Array = _NO_VELOCITIES) -> None:
+        """Turn each frame's bonds in order, in place."""
+        turn(x, v, self._bonds, self._sides, bonds, angles)
+
+    def propose_images(self, rng: np.random.Generator, x: Array, v: Array) -> tuple[Array, Array]:
+        """Each walker under a symmetry of its own, or as it is."""
+        identity = Symmetry(np.arange(x.shape[1]), 1)
+        choices = [*self.symmetries, identity, identity]
+        chosen = rng.integers(len(choices), size=len(x))
+        orders = np.array([symmetry.order for symmetry in choices])[chosen]
+        signs = np.array([symmetry.sign for symmetry in choices], np.float32)[chosen, None, None]
+        walkers = np.arange(len(x))[:, None]
+        return signs * x[walkers, orders], signs * v[walkers, orders]

@@ -1,0 +1,51 @@
+"""Equilibrium within one state."""
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.langevin import Bath
+from openmm_bridge.equilibrium.moves import Moves
+from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
+from openmm_bridge.errors import InputError
+from openmm_bridge.transition import START, Transition
+
+
+class _Confinement:
+    """Plain equilibrium, with a wall around a state."""
+
+    force = None
+    reference_energy = 0.0
+
+    def __init__(self, transition: Transition, state: int) -> None:
+        self.space, self._region = transition.space, transition.regions[state]
+        self.scales, self.least_biases = np.ones(1), np.zeros(1)
+
+    def biases(self, values: Array) -> Array:
+        return np.where(self._region.contains(values), 0.0, np.inf)[:, None]
+
+
+def _settled(transition: Transition, moves: Moves, state: int, count: int, rng: np.random.Generator) -> Walkers:
+    engine, bath = transition.engine, transition.bath
+    x = np.repeat(engine.constrained(transition.structures[state][None].astype(np.float32)), count, axis=0)
+    walkers = Walkers(moves, Replicas.at(x, 0 * x), _Confinement(transition, state))
+    for share in (0.05, 0.25, 1.0):
+        timestep = share * bath.timestep
+        for _ in range(4):
+            walkers.run_dynamics(rng, 10, Bath(bath.temperature, 0.1 / timestep, timestep))
+    if walkers.biases.any():
+        raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
+    return walkers
+
+
+def settle(transition: Transition, moves: Moves, state: int, count: int, rng: np.random.Generator) -> Replicas:
+    """Replicas eased from a state's structure until its strain is gone."""
+    return _settled(transition, moves, state, count, rng).replicas()
+
+
+def draw_starts(transition: Transition, count: int, rng: np.random.Generator, cycles: int) -> Array:
+    """Independent equilibrium draws from the whole start state, as the engine's (x, v) shaped (draw, 2, atom, 3)."""
+    walkers = _settled(transition, Moves(transition), START, count, rng)
+    for _ in range(cycles):
+        walkers.cycle(rng, Pace())
+    drawn = walkers.replicas()
+    return np.stack([drawn.x, drawn.v - transition.engine.half_kick(drawn.x)], 1)

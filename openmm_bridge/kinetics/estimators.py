@@ -1,0 +1,84 @@
+"""Estimates with standard errors from independent groups."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from openmm import unit
+from scipy import stats
+
+from openmm_bridge.arrays import Array
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its standard error."""
+
+    value: float
+    standard_error: float
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A rate constant: transitions for each second spent having last visited the state that they leave."""
+
+    per_second: float
+    standard_error: float
+    groups: int
+
+    @property
+    def mfpt(self) -> Any:
+        """The mean first-passage time."""
+        return 1e9 / self.per_second * unit.nanosecond
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% confidence interval, per second."""
+        factor = math.exp(stats.t.ppf(0.975, self.groups - 1) * self.standard_error / self.per_second)
+        return self.per_second / factor, self.per_second * factor
+
+
+def error_of_sum(residuals: Array) -> float:
+    """The standard error of a sum over independent groups, from their residuals."""
+    return math.sqrt(np.square(residuals).sum() * len(residuals) / (len(residuals) - 1))
+
+
+def grouped_mean(values: Array, groups: Array, n_groups: int) -> Estimate:
+    """The mean over paths, with an error that allows paths of one group to be alike."""
+    mean = float(values.mean())
+    return Estimate(mean, error_of_sum(np.bincount(groups, values - mean, n_groups)) / len(values))
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Σ top / Σ bottom over independent groups. All is NaN while either sum is still zero."""
+
+    top: Array
+    bottom: Array
+
+    @property
+    def defined(self) -> bool:
+        return bool(self.top.sum() > 0 and self.bottom.sum() > 0)
+
+    @property
+    def value(self) -> float:
+        return float(self.top.sum() / self.bottom.sum()) if self.defined else math.nan
+
+    @property
+    def residuals(self) -> Array:
+        """Each group's influence on the ratio's logarithm, by the delta method."""
+        if not self.defined:
+            return np.full(len(self.top), math.nan)
+        return self.top / self.top.sum() - self.bottom / self.bottom.sum()
+
+    @property
+    def relative_error(self) -> float:
+        return error_of_sum(self.residuals)
+
+
+def weight_cap(weights: Array, tolerance: float) -> float:
+    """The least cap that clips no more than `tolerance` of the total weight."""
+    ordered = np.sort(weights)[::-1]
+    clipped = np.cumsum(ordered) - ordered * np.arange(1, len(ordered) + 1)
+    return float(ordered[np.searchsorted(clipped, tolerance * ordered.sum(), side="right") - 1])
