@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from openmm_bridge.errors import InputError
@@ -13,11 +15,27 @@ from openmm_bridge.store import Record, Store
 
 T = TypeVar("T")
 Progress = Callable[[str, int, int, str], None]  # task, done, total, remark
+_BUDGET: ContextVar[int | None] = ContextVar("budget", default=None)
 
 
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def allowed_cores() -> int:
+    """The cores that an engine may keep busy for its caller."""
+    return min(cores(), _BUDGET.get() or cores())
+
+
+@contextmanager
+def limited_to(threads: int) -> Iterator[None]:
+    """Keep the engines that this thread calls within `threads` cores."""
+    token = _BUDGET.set(threads)
+    try:
+        yield
+    finally:
+        _BUDGET.reset(token)
 
 
 @contextmanager
@@ -33,11 +51,19 @@ def single_threaded_torch() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _run_alone(function: Callable[..., T], *arguments: Any) -> T:
+def _run_alone(threads: int, function: Callable[..., T], *arguments: Any) -> T:
     import torch
 
     torch.set_num_threads(1)
-    return function(*arguments)
+    with limited_to(threads):
+        return function(*arguments)
+
+
+def _run_on_worker(function: Callable[..., T], *arguments: Any) -> T:
+    """Run within the threads that this Dask worker was given, which may be a small part of its machine."""
+    from distributed import get_worker
+
+    return _run_alone(get_worker().state.nthreads, function, *arguments)
 
 
 @dataclass(frozen=True)
@@ -53,13 +79,16 @@ class Workplace:
         """Yield function(*task) in order, with a bounded number of tasks under way."""
         with single_threaded_torch(), ThreadPoolExecutor(self.threads) as pool:
             if self.client is None or local:
-                executor, width = pool, self.threads
+                executor: Any = pool
+                run: Callable[..., T] = partial(_run_alone, self.threads)
+                width = self.threads
             else:
-                executor, width = self.client.get_executor(pure=False), max(8, sum(self.client.nthreads().values()))
+                executor, run = self.client.get_executor(pure=False), _run_on_worker
+                width = max(8, sum(self.client.nthreads().values()))
             pending: deque[Any] = deque()
             try:
                 for task in tasks:
-                    pending.append(executor.submit(_run_alone, function, *task))
+                    pending.append(executor.submit(run, function, *task))
                     if len(pending) > 2 * width:
                         yield pending.popleft().result()
                 while pending:

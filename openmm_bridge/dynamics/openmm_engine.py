@@ -14,7 +14,7 @@ from openmm_bridge.dynamics.langevin import RUNAWAY_SPEED, Bath, Engine, Segment
 from openmm_bridge.dynamics.processes import pool
 from openmm_bridge.dynamics.runners import PACKED_GROUP, Recipe, run
 from openmm_bridge.errors import InputError
-from openmm_bridge.workers import cores
+from openmm_bridge.workers import allowed_cores
 
 _WORTH_SENDING = 2e-3  # seconds of work: several times the round trip to a worker
 _WORTH_STARTING = 1.0  # seconds of work that workers could have shared: about what starting them takes
@@ -142,7 +142,8 @@ class OpenMMEngine(Engine):
     def _call(self, method: str, evaluations: int, arrays: Any, *settings: Any) -> tuple[Array, ...]:
         """Call a runner's method, here or in workers. All `arrays` and results have replicas along their first axis."""
         replicas = len(arrays[0])
-        shares = min(cores(), -(-replicas // self._group)) if self._shareable and cores() > 1 else 0
+        cores = allowed_cores()
+        shares = min(cores, -(-replicas // self._group)) if self._shareable and cores > 1 else 0
         if shares and evaluations * replicas > 2 * self._group:
             seconds = evaluations * replicas * self.step_seconds
             shares = min(shares, int(seconds / _WORTH_SENDING))

@@ -17,7 +17,7 @@ from typing import Any
 
 from openmm_bridge.dynamics.runners import run
 from openmm_bridge.errors import BridgeError
-from openmm_bridge.workers import cores
+from openmm_bridge.workers import allowed_cores
 
 # Ctrl-C is for the parent to handle.
 _PROGRAM = (
@@ -80,12 +80,12 @@ class _Worker:
 
 
 class Pool:
-    """Up to one worker a core, shared by all engines and threads, and started when first needed."""
+    """Up to `size` workers, shared by all engines and threads, and started when first needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
         self.started = False
         self._idle: list[_Worker] = []
-        self._places = threading.Semaphore(cores())
+        self._places = threading.Semaphore(size)
         atexit.register(self._stop)
 
     def _stop(self) -> None:
@@ -135,10 +135,10 @@ class Pool:
 
 
 @cache
-def _pool(process: int) -> Pool:
-    return Pool()
+def _pool(process: int, size: int) -> Pool:
+    return Pool(size)
 
 
 def pool() -> Pool:
-    """This process's workers. A forked child gets its own."""
-    return _pool(os.getpid())
+    """This process's workers, one for each allowed core. A forked child gets its own."""
+    return _pool(os.getpid(), allowed_cores())

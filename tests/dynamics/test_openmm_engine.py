@@ -148,7 +148,7 @@ def test_workers_give_the_results_of_one_process(packed, monkeypatch):
 
 
 def test_a_workers_error_comes_back_and_its_death_is_survived():
-    pool = processes.Pool()
+    pool = processes.Pool(2)
     system, positions = particles("x^2")
     call = (Recipe(openmm.XmlSerializer.serialize(system), "Reference"), "forces", positions[None] + 1)
 
