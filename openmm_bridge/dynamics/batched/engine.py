@@ -14,7 +14,7 @@ from openmm_bridge.dynamics.batched import kernels
 from openmm_bridge.dynamics.batched.lanes import WIDTH
 from openmm_bridge.dynamics.batched.model import ForceTables
 from openmm_bridge.dynamics.langevin import Bath, Engine, Segment
-from openmm_bridge.workers import cores
+from openmm_bridge.workers import allowed_cores
 
 _WORTH_A_THREAD = 1.5e-4  # seconds of work: several times what waking a thread takes
 _NO_VECTORS = np.zeros((0, 0, 3), np.float32)
@@ -149,7 +149,7 @@ class BatchedEngine(Engine):
         if threads < 2 or threading.current_thread() is not threading.main_thread():
             return self._drain(kernel, queue, arguments)
         submit = _threads(os.getpid()).submit
-        helpers = [submit(self._drain, kernel, queue, arguments) for _ in range(min(threads, cores()) - 1)]
+        helpers = [submit(self._drain, kernel, queue, arguments) for _ in range(min(threads, allowed_cores()) - 1)]
         succeeded = self._drain(kernel, queue, arguments)
         # On a busy machine a helper may not have started yet, and there is then no need to wait for it.
         return all([succeeded, *(helper.cancel() or helper.result() for helper in helpers)])
