@@ -1,5 +1,6 @@
 """Training a molecule's control from nothing."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -59,8 +60,12 @@ def train(
     *,
     seed: int = 0,
     workplace: Workplace | None = None,
+    check_horizon: Callable[[float], None] = lambda horizon: None,
 ) -> Control:
-    """Learn a control that takes equilibrium draws from the start state to the end state."""
+    """Learn a control that takes equilibrium draws from the start state to the end state.
+
+    `check_horizon` hears the horizon, in ps, before any path of that length is run, and may raise.
+    """
     settings, workplace = settings or TrainingSettings(), workplace or Workplace()
     device = _device(settings.device)
     if "survey" not in workplace.store:
@@ -69,6 +74,7 @@ def train(
     ladders = Ladders(Coordinates(transition), survey["heights"])
     route = Route.over(ladders)
     horizon = transition.horizon or _horizon(transition, route, survey["starts"])
+    check_horizon(horizon)
     network = ValueNetwork(features_of(transition), horizon, settings.width, generator(seed, "network"))
     # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
     # the soft modes leaks into the stiff ones faster than the bath takes it.
