@@ -47,6 +47,8 @@ class Transition:
     OpenMM `platform` selects the OpenMM engine.
     """
 
+    former_system: openmm.System | None = None  # what release 0.1.0 built from the same job, if that differs
+
     def __init__(
         self,
         system: openmm.System,
