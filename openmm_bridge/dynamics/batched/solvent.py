@@ -55,7 +55,8 @@ def _far_integral(sphere: Any, square: Lanes, inverse_square: Lanes) -> tuple[La
 def _near_integral(inner: float, scaled: float, r: Lanes, inverse: Lanes, fills_buried: bool) -> tuple[Lanes, Lanes]:
     """I and −(dI/dr)/r at any distance."""
     lower = maximum(inner, absolute(r - scaled))
-    upper = maximum(lower, r + scaled)
+    # GBn2 gives sulfur a negative scaled radius. OpenMM then integrates downwards, to an upper limit below the lower.
+    upper = where(r + scaled < inner, lower, r + scaled)
     both = 1.0 / (lower * upper)
     a, b = both * upper, both * lower
     spread, logarithm, ratio = 0.125 * (b * b - a * a), 0.25 * log(lower * b) * inverse, scaled * inverse

@@ -48,6 +48,8 @@ def read_solvent(force: openmm.GBSAOBCForce | openmm.CustomGBForce) -> Solvent:
 
 def _read_custom(force: openmm.CustomGBForce, columns: Array) -> Solvent:
     """Raises KeyError for any expression, parameter or constant that is not as expected."""
+    if force.getNumGlobalParameters():  # one could stand for a constant in only some of the expressions
+        raise KeyError(force.getGlobalParameterName(0))
     constants: dict[str, float] = {}
 
     def formula(expression: str) -> str:

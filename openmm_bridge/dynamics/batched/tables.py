@@ -113,6 +113,8 @@ class _BondedTables:
         self.angles[self._corner(a, b)].append((stiffness, angle if sign_a == sign_b else math.pi - angle))
 
     def add_torsion(self, i: int, j: int, k: int, m: int, periodicity: int, phase: float, height: float) -> None:
+        if periodicity < 0:
+            periodicity, phase = -periodicity, -phase
         self.offset += height
         if periodicity == 0:
             self.offset += height * math.cos(phase)
@@ -134,7 +136,10 @@ class _BondedTables:
     def _merged(self, springs: list[tuple[float, float]]) -> tuple[float, float]:
         """The one spring that equals several on the same coordinate, up to a constant."""
         stiffness = sum(k for k, _ in springs)
-        rest = sum(k * centre for k, centre in springs) / stiffness if stiffness else 0.0
+        moment = sum(k * centre for k, centre in springs)
+        if moment and not stiffness:
+            raise UnsupportedError("harmonic terms on the same atoms add up to a constant force")
+        rest = moment / stiffness if stiffness else 0.0
         self.offset += sum(k * (centre - rest) ** 2 for k, centre in springs) / 2
         return stiffness, rest
 
@@ -174,6 +179,8 @@ def _pairs(force: openmm.NonbondedForce) -> Array:
     """The coulomb, repulsion and dispersion coefficients of all pairs, shaped (3, atom, atom)."""
     if force.getNumParticleParameterOffsets() or force.getNumExceptionParameterOffsets():
         raise UnsupportedError("NonbondedForce has parameter offsets")
+    if not force.getIncludeDirectSpace():  # without a cutoff every term is in direct space, exceptions too
+        return np.zeros((3, force.getNumParticles(), force.getNumParticles()))
     q, sigma, epsilon = np.array([plain(force.getParticleParameters(i)) for i in range(force.getNumParticles())]).T
     mixed = np.array([np.outer(q, q), np.add.outer(sigma, sigma) / 2, np.sqrt(np.outer(epsilon, epsilon))])
     for index in range(force.getNumExceptions()):
