@@ -9,6 +9,7 @@ import numpy as np
 
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import Control, Steered
+from openmm_bridge.dynamics.adapter import confirm_on
 from openmm_bridge.equilibrium.walkers import draw_starts
 from openmm_bridge.learning.rollout import simulate
 from openmm_bridge.learning.weights import Weights
@@ -17,6 +18,8 @@ from openmm_bridge.settings import SamplingSettings
 from openmm_bridge.store import Record, Store, nest, part
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
+
+CHECKED_FRAMES = 12
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class ControlledPaths(StoredPaths):
     log_weights: Array = field(repr=False)  # log of physical over controlled path density
     reactive: Array = field(repr=False)
     _store: Store = field(repr=False)
-    _names: list[str] = field(repr=False)
+    batch_names: list[str] = field(repr=False)  # in the store
 
     def __len__(self) -> int:
         return len(self.reactive)
@@ -51,18 +54,18 @@ class ControlledPaths(StoredPaths):
 
     def first_batch(self) -> PathArrays:
         """All of the first batch, however few paths were asked for."""
-        return PathArrays.from_record(part("paths", self._store[self._names[0]]))
+        return PathArrays.from_record(part("paths", self._store[self.batch_names[0]]))
 
     def batches(self) -> Iterator[PathArrays]:
         left = len(self)
-        for name in self._names:
+        for name in self.batch_names:
             batch = PathArrays.from_record(part("paths", self._store[name]))
             yield batch if len(batch) <= left else batch.select(np.arange(len(batch)) < left)
             left -= len(batch)
 
     def frame_log_weights(self) -> Iterator[Array]:
         """For each batch, the log-weight gathered up to each frame: NaN at frames within a hold of the control."""
-        for name, batch in zip(self._names, self.batches(), strict=True):
+        for name, batch in zip(self.batch_names, self.batches(), strict=True):
             yield self._store[name]["running"][: len(batch.time)]
 
 
@@ -90,6 +93,14 @@ def controlled_batch(control: Control, count: int, equilibration: int, rng: np.r
     }
 
 
+def _frames_on_the_way(transition: Transition, paths: PathArrays) -> Array:
+    """A few frames, evenly chosen from those in neither state, or from all if there is none."""
+    values = transition.space.values(paths.x)
+    between = ~(transition.regions[0].contains(values) | transition.regions[1].contains(values))
+    rows = np.flatnonzero(between) if between.any() else np.arange(len(values))
+    return paths.x[rows[np.linspace(0, len(rows) - 1, CHECKED_FRAMES).astype(int)]]
+
+
 def sample(
     transition: Transition,
     control: Control,
@@ -113,4 +124,6 @@ def sample(
     records = (workplace.store[name] for name in names)
     columns = zip(*((record["log_weights"], record["reactive"]) for record in records), strict=True)
     log_weights, reactive = (np.concatenate(column)[:n_paths] for column in columns)
-    return ControlledPaths(transition, log_weights, reactive, workplace.store, names)
+    paths = ControlledPaths(transition, log_weights, reactive, workplace.store, names)
+    confirm_on(transition.engine, transition.system, _frames_on_the_way(transition, paths.first_batch()))
+    return paths

@@ -11,10 +11,7 @@ from openmm_bridge.dynamics.openmm_engine import OpenMMEngine
 from openmm_bridge.dynamics.systems import masses_of, prepared
 from openmm_bridge.errors import InputError
 
-__all__ = ["make_engine", "prepared"]
-
-_JITTER = 0.002  # nm: enough that no term's force vanishes, as it may at a minimum
-_TOLERANCE = 1e-4  # of the largest force, or of the energy's scale
+__all__ = ["confirm_on", "make_engine", "prepared"]
 
 
 def make_engine(
@@ -51,25 +48,31 @@ def make_engine(
         from openmm_bridge.dynamics.batched.engine import BatchedEngine  # Numba is slow to import
 
         batched = BatchedEngine(model, masses_of(system), bath)
-        return (
-            _confirmed(batched, OpenMMEngine(system, positions, bath, "Reference"), positions) if confirm else batched
-        )
+        return _confirmed(batched, system, positions) if confirm else batched
     except UnsupportedError as error:
         if engine == "batched":
             raise InputError(f'The batched engine cannot run this System: {error}. Use engine "auto".') from None
         return OpenMMEngine(system, positions, bath, None, str(error))
 
 
-def _confirmed(batched: Engine, reference: Engine, positions: Array) -> Engine:
-    jitter = _JITTER * np.random.default_rng(0).standard_normal((2, *positions.shape))
-    x = (positions - positions.mean(axis=0) + jitter).astype(np.float32)
-    forces, energies = reference.forces(x.astype(float)), reference.energies(x.astype(float))
-    force_error = np.abs(batched.forces(x) - forces).max() / max(np.abs(forces).max(), 1.0)
-    energy_error = np.abs(batched.energies(x) - energies).max() / (
-        np.abs(energies).max() + len(positions) * batched.bath.kt
-    )
-    for quantity, error in (("forces", force_error), ("energies", energy_error)):
-        if not error < _TOLERANCE:
-            raise UnsupportedError(f"the batched {quantity} differ from OpenMM's by {error:.0e} of their size")
-    batched.reason = f"it covers every force, and matches OpenMM's to {force_error:.0e} of the largest"
+def _confirmed(batched: Engine, system: openmm.System, positions: Array) -> Engine:
+    from openmm_bridge.dynamics.agreement import compare, frames_near
+
+    try:
+        error = compare(batched, system, frames_near(batched, positions))
+    except openmm.OpenMMException as failure:
+        raise InputError(f"OpenMM cannot run this System on its Reference platform: {failure}") from failure
+    batched.reason = f"it covers every force, and matches OpenMM's to {error:.0e} of the largest"
     return batched
+
+
+def confirm_on(engine: Engine, system: openmm.System, frames: Array) -> None:
+    """Refuse to go on if a batched engine disagrees with OpenMM on `frames`, which may be far from where it began."""
+    if engine.name != "batched":
+        return
+    from openmm_bridge.dynamics.agreement import compare
+
+    try:
+        compare(engine, prepared(system)[0], frames.astype(np.float32))
+    except UnsupportedError as error:
+        raise InputError(f'Along the paths, {error}. Use engine "openmm", and please report this System.') from None
