@@ -4,7 +4,7 @@ import numpy as np
 
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.dynamics.integrator import ShiftedLangevinIntegrator
-from openmm_bridge.dynamics.systems import system_digest
+from openmm_bridge.dynamics.systems import refuse_other_dynamics, system_digest
 from openmm_bridge.errors import InputError
 
 
@@ -39,6 +39,8 @@ class ControlledLangevinIntegrator(ShiftedLangevinIntegrator):
             self.set_shift(control.push(control.time_left(index), x, v).shift[0] if self._active else 0 * x[0])
 
     def step(self, steps: int) -> None:
+        if self._steps == 0:  # a force may have been added since the last path
+            refuse_other_dynamics(self.context.getSystem())
         if not self._checked:
             own, probe = self.control.transition.system, self.control.transition.structures[0]
             if system_digest(self.context.getSystem(), probe) != system_digest(own, probe):

@@ -59,17 +59,23 @@ def default_timestep(system: openmm.System, topology: app.Topology) -> unit.Quan
     return (2 if held and held.issuperset(to_hydrogen) else 1) * unit.femtosecond
 
 
-def prepared(system: openmm.System) -> tuple[openmm.System, list[str]]:
-    """Return a copy of `system` fit for plain Langevin dynamics, and a note on each change. Refuse one that is not."""
-    system, notes = copy.deepcopy(system), []
-    for index in reversed(range(system.getNumForces())):
-        name = type(system.getForce(index)).__name__
-        if name == "CMMotionRemover":
-            system.removeForce(index)
-            notes.append("CMMotionRemover is left out: it only removes overall drift.")
+def refuse_other_dynamics(system: openmm.System) -> None:
+    """Refuse a System with a force that makes its dynamics other than Langevin's at constant volume."""
+    for force in system.getForces():
+        name = type(force).__name__
         for part, remedy in _REFUSED.items():
             if part in name:
                 raise InputError(f"The System's {name} is not supported: {remedy}.")
+
+
+def prepared(system: openmm.System) -> tuple[openmm.System, list[str]]:
+    """Return a copy of `system` fit for plain Langevin dynamics, and a note on each change. Refuse one that is not."""
+    refuse_other_dynamics(system)
+    system, notes = copy.deepcopy(system), []
+    for index in reversed(range(system.getNumForces())):
+        if isinstance(system.getForce(index), openmm.CMMotionRemover):
+            system.removeForce(index)
+            notes.append("CMMotionRemover is left out: it only removes overall drift.")
     return system, notes
 
 
