@@ -104,8 +104,9 @@ class SavedRun:
         source = resolved if resolved.is_file() else self.path / "job.toml"
         if not source.is_file():
             raise InputError(f"{source} is missing. Run the job again to restore it.")
-        transition = load_job(source).transition
-        if transition.fingerprint() != read_json(self.path / MANIFEST)["identity"]["job"]:
+        fingerprint = read_json(self.path / MANIFEST)["identity"]["job"]
+        transition = load_job(source).as_run(fingerprint).transition
+        if transition.fingerprint() != fingerprint:
             raise InputError(f"{source} is no longer the job that was run there. Undo the changes to it.")
         return transition
 

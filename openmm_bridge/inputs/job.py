@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,13 @@ class Job:
     source: Path | None  # None for a job that was proposed and not read
     table: dict[str, Any] = field(repr=False)  # the physics, with defaults filled in and files as InputFile
     lines: Sequence[str] = field(repr=False)
+    former: Transition | None = field(default=None, repr=False)  # as release 0.1.0 built it, if that differs
+
+    def as_run(self, fingerprint: str | None) -> "Job":
+        """The job for a folder with this fingerprint. All paths of a run keep to the System that it began with."""
+        if self.former is not None and self.former.fingerprint() == fingerprint:
+            return replace(self, transition=self.former)
+        return self
 
     def describe(self) -> list[str]:
         """What was understood, a line for each thing."""
@@ -170,12 +178,12 @@ def parse_job(table: dict[str, Any], source: Path) -> Job:
         State(name, positions[name], _ranges(f"states.{name}", job.states[name].model_extra or {}, variables))
         for name in ends
     )
-    transition = Transition(
-        model.system,
-        model.topology,
-        variables,
-        start,
-        end,
+    transition_of = partial(
+        Transition,
+        topology=model.topology,
+        variables=variables,
+        start=start,
+        end=end,
         temperature=temperature_of(dynamics) * unit.kelvin,
         friction=quantities.RATE.parse(dynamics.friction, "dynamics.friction"),
         timestep=quantities.STEP.parse(dynamics.timestep, "dynamics.timestep"),
@@ -184,8 +192,12 @@ def parse_job(table: dict[str, Any], source: Path) -> Job:
         engine=dynamics.engine,
         platform=dynamics.platform,
     )
+    transition = transition_of(model.system)
+    transition.former_system = model.former_system
+    former = None if model.former_system is None else transition_of(model.former_system)
     options = {name: table[name] for name in OPTION_TABLES if name in table}
-    return Job(transition, options, source, _saved_table(job, model, folder), _description(job, model, transition))
+    lines = _description(job, model, transition)
+    return Job(transition, options, source, _saved_table(job, model, folder), lines, former)
 
 
 def load_job(name_or_path: str | Path) -> Job:

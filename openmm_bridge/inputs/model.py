@@ -14,6 +14,7 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.systems import box_of, constraints_of, plain, prepared
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs.connectivity import separations
+from openmm_bridge.inputs.impropers import readable_by_openmm, with_torsions_of
 from openmm_bridge.inputs.matching import ADD_HYDROGENS, match_atoms, match_handedness
 from openmm_bridge.inputs.readers import read_prmtop, read_structure
 from openmm_bridge.inputs.schema import SystemTable
@@ -38,6 +39,7 @@ class Model:
     table: SystemTable  # with its defaults
     forcefield: Sequence[ForceFieldFile] = ()
     notes: list[str] = field(default_factory=list)
+    former_system: openmm.System | None = None  # with the impropers of the sorted atoms, if those differ
 
 
 def _aligned(reference: Structure, structures: Sequence[Structure], periodic: bool) -> tuple[list[Array], list[int]]:
@@ -89,6 +91,34 @@ def _parameterized(
     return forcefield.createSystem(topology, **arguments), topology, [nanometers(each.positions) for each in modellers]
 
 
+def _as_listed(
+    system: openmm.System,
+    topology: app.Topology,
+    start: Structure,
+    forcefield: app.ForceField,
+    arguments: dict[str, Any],
+) -> openmm.System:
+    """`system`, which holds the atoms of `start` in their canonical order, with the torsions of the file's order."""
+    order = [index for index, atom in enumerate(start.atoms) if atom.element]
+    canonical = [index for index in start.canonical_order if start.atoms[index].element]
+    if order == canonical or not readable_by_openmm(start):
+        return system
+    listing = replace(start.reordered(order), box=box_of(system))
+    listed, listed_topology, _ = _parameterized(forcefield, listing.topology(), [listing.positions], arguments)
+    real = dict(zip(canonical, (atom.index for atom in topology.atoms() if atom.element), strict=True))
+    place_of = dict(
+        zip((atom for atom in listed_topology.atoms() if atom.element), (real[i] for i in order), strict=True)
+    )
+    atoms = list(topology.atoms())
+    places = []
+    for residue in listed_topology.residues():
+        members = list(residue.atoms())
+        own = atoms[place_of[members[0]]].residue
+        extra = {atom.name: atom.index for atom in own.atoms() if not atom.element}
+        places += [place_of[atom] if atom.element else extra[atom.name] for atom in members]
+    return with_torsions_of(system, listed, places)
+
+
 def _from_forcefield(table: SystemTable, folder: Path, paths: Sequence[Path], temperature: float) -> Model:
     solvent = [f"implicit/{table.implicit_solvent}.xml"] if table.implicit_solvent else []
     files = find_forcefield_files([*(table.forcefield or ()), *solvent], folder)
@@ -110,7 +140,9 @@ def _from_forcefield(table: SystemTable, folder: Path, paths: Sequence[Path], te
             raise InputError(f'system.{keys[0]} needs an implicit solvent, such as "implicit/obc2.xml".') from error
         raise _template_fault(forcefield, topology, structures[0], str(error)) from error
     particles = dict(zip(real[0], (atom.index for atom in topology.atoms() if atom.element), strict=True))
-    return Model(system, topology, positions, start, particles, table, files)
+    listed = _as_listed(system, topology, start, forcefield, arguments)
+    former = None if listed is system else system
+    return Model(listed, topology, positions, start, particles, table, files, former_system=former)
 
 
 def _in_fixed_order(
@@ -202,4 +234,5 @@ def build_model(table: SystemTable, folder: Path, paths: Sequence[Path], tempera
         notes.append(f"The box (CRYST1) of {model.start.path.name} is ignored: the system is not periodic.")
     if not system.usesPeriodicBoundaryConditions() and any(residue.is_water for residue in model.start.residues):
         notes.append("The water has no periodic box, so it is a droplet in vacuum.")
-    return replace(model, system=system, notes=notes)
+    former = None if model.former_system is None else prepared(model.former_system)[0]
+    return replace(model, system=system, notes=notes, former_system=former)
