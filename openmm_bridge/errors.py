@@ -11,6 +11,10 @@ class InputError(BridgeError, ValueError):
     """The job, a file or an argument cannot be used."""
 
 
+class DamagedFileError(InputError):
+    """A stored file is cut short or garbled."""
+
+
 class UnstableDynamicsError(InputError):
     """Positions, velocities or forces stopped being finite."""
 

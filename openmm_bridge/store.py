@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.errors import InputError
+from openmm_bridge.errors import DamagedFileError, InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Record = dict[str, Array]
 
 
@@ -33,21 +33,42 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
     """Write named arrays as a versioned .npz file, atomically and without pickles."""
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, allow_pickle=False, **{**record, "format_version": FORMAT_VERSION})
+    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        # This is np.savez, which can refuse pickles only from NumPy 2.2 on.
+        for name, value in {**record, "format_version": FORMAT_VERSION}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
 
 
 def read_record(path: Path) -> Record:
     """Read what `write_record` wrote."""
     try:
-        with np.load(path, allow_pickle=False) as file:
-            record = dict(file)
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        with file, np.load(file, allow_pickle=False) as archive:
+            record = dict(archive)
         version = int(record.pop("format_version"))
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is not a readable openmm-bridge file: {error}") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # a garbled archive fails with exceptions of many types
+        raise DamagedFileError(f"{path} is not a readable openmm-bridge file: {error}") from error
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}; upgrade openmm-bridge to read it.")
+    record.pop("allow_pickle", None)  # version 1 holds this stray array if NumPy was older than 2.2
     return record
+
+
+def is_whole(path: Path) -> bool:
+    """Whether `path` holds a record that is not damaged."""
+    if not path.exists():
+        return False
+    try:
+        read_record(path)
+    except DamagedFileError:
+        return False
+    return True
 
 
 def as_text(value: Any) -> Array:
@@ -77,16 +98,19 @@ class Store(Protocol):
 
 
 class FolderStore:
-    """A store that keeps each record as a file."""
+    """A store that keeps each record as a file. A damaged file counts as missing, so its work is done again."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    def path_of(self, name: str) -> Path:
+        return self.folder / f"{name}.npz"
+
     def __contains__(self, name: str) -> bool:
-        return (self.folder / f"{name}.npz").exists()
+        return is_whole(self.path_of(name))
 
     def __getitem__(self, name: str) -> Record:
-        return read_record(self.folder / f"{name}.npz")
+        return read_record(self.path_of(name))
 
     def __setitem__(self, name: str, record: Record) -> None:
-        write_record(self.folder / f"{name}.npz", record)
+        write_record(self.path_of(name), record)

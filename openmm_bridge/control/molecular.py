@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.systems import system_digest
 from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import Features, ValueNetwork
 from openmm_bridge.learning.rollout import Step
@@ -24,6 +26,28 @@ def features_of(transition: Transition) -> Features:
     """Inputs on which the two structures lie about two units apart."""
     space = transition.full_space
     return Features(space.periods, space.values(transition.structures).mean(0), space.lengths(transition.structures))
+
+
+def _check_identity(about: dict[str, Any], probe: Array, transition: Transition, source: object) -> None:
+    identity, former = transition.identity(probe), transition.former_system
+    if former is not None and about["system"] == system_digest(former, probe):
+        del identity["system"]  # only impropers differ, and weights are exact under any control
+    for name, value in identity.items():
+        if about[name] != value:
+            raise InputError(f"{source} was trained with a different {name}. Use its own job, or train anew.")
+
+
+def _check_direction(record: Record, transition: Transition, source: object) -> None:
+    """Refuse a control that leads somewhere else. Format version 1 holds only the structure that it leads from."""
+
+    def in_end_state(positions: Array) -> bool:
+        return bool(transition.regions[1].contains(transition.space.values(positions[None]))[0])
+
+    end = transition.end.name
+    if in_end_state(record["probe"]):
+        raise InputError(f"{source} was trained to leave {end}, not to reach it. Use its own job, or train anew.")
+    if "target" in record and not in_end_state(record["target"]):
+        raise InputError(f"{source} was trained to reach another state than {end}. Use its own job, or train anew.")
 
 
 @dataclass(frozen=True)
@@ -50,6 +74,7 @@ class Control:
     horizon: float
     history: list[dict[str, float]] = field(default_factory=list, repr=False)  # of each round of training
     reviews: list[dict[str, float]] = field(default_factory=list, repr=False)  # trials on fresh paths along the way
+    target: Array | None = field(default=None, repr=False)  # the structure it was trained to reach; None: the end's
 
     @property
     def hold_steps(self) -> int:
@@ -93,19 +118,19 @@ class Control:
         about |= {"history": self.history, "reviews": self.reviews}
         probe = self.transition.structures[0]
         about |= self.transition.identity(probe)
-        return {"about": as_text(about), "probe": probe, **nest("network", weights_of(self.network))}
+        target = self.transition.structures[1] if self.target is None else self.target
+        return {"about": as_text(about), "probe": probe, "target": target, **nest("network", weights_of(self.network))}
 
     @classmethod
     def from_record(cls, record: Record, transition: Transition, source: object = "The control") -> "Control":
         if "probe" not in record:
             raise InputError(f"{source} does not hold a molecule's control.")
         about = from_text(record["about"])
-        for name, value in transition.identity(record["probe"]).items():
-            if about[name] != value:
-                raise InputError(f"{source} was trained with a different {name}. Use its own job, or train anew.")
+        _check_identity(about, record["probe"], transition, source)
+        _check_direction(record, transition, source)
         network = ValueNetwork(features_of(transition), about["horizon"], about["width"], np.random.default_rng(0))
         load_weights(network, part("network", record))
-        return cls(transition, network, about["horizon"], about["history"], about["reviews"])
+        return cls(transition, network, about["horizon"], about["history"], about["reviews"], record.get("target"))
 
     def save(self, path: str | Path) -> None:
         """Write the control as plain arrays."""
@@ -113,7 +138,7 @@ class Control:
 
     @classmethod
     def load(cls, path: str | Path, transition: Transition) -> "Control":
-        """Read a saved control. It must have been trained on this System and these variables."""
+        """Read a saved control. It must have been trained on this System and these variables, for this end state."""
         return cls.from_record(read_record(Path(path)), transition, path)
 
 

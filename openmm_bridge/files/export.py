@@ -42,7 +42,7 @@ def _new_folder(path: Path) -> Iterator[Path]:
 
 def _check_room(folder: Path, to: str, file: PathFile, rows: Iterable[Row]) -> None:
     size = sum(row["n_frames"] * file.n_atoms * _BYTES.get(to, 12) + _FILE_BYTES for row in rows)
-    check_fit(Needs(memory=0, disk=size, core_seconds=0), folder)
+    check_fit(Needs(memory=0, disk=size), folder)
 
 
 def _write_path(path: Path, run: SavedRun, file: PathFile, row: Row) -> None:

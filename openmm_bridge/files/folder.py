@@ -9,21 +9,27 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from openmm_bridge.errors import InputError
+from openmm_bridge.errors import DamagedFileError, InputError
 from openmm_bridge.store import FORMAT_VERSION, FolderStore, atomic
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
 _OUTPUTS = (SUMMARY, "control*.*", "paths.*", "bridges.npz", "topology.pdb", "report.html", "work")
 _LIBRARIES = ("openmm-bridge", "openmm", "torch", "numba", "numpy", "mdtraj")
+_REMEDIES = {
+    SUMMARY: "Run the job again: that rewrites it from the stored work.",
+    MANIFEST: "Restore it, or run the job into another --out, with --control for this folder's control.npz.",
+}
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """Read a versioned JSON file of a run."""
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-        found = content["format_version"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        found = int(content["format_version"])
+    except OSError as error:
         raise InputError(f"{path.parent} is not a readable run folder: {error}") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DamagedFileError(f"{path} is damaged ({error}). {_REMEDIES.get(path.name, '')}") from error
     if found > FORMAT_VERSION:
         raise InputError(f"{path} has format version {found}; upgrade openmm-bridge to read it.")
     return content
@@ -35,7 +41,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, allow_nan=False) + "\n")
+    write_text(path, json.dumps(content | {"format_version": FORMAT_VERSION}, indent=1, allow_nan=False) + "\n")
 
 
 class RunFolder:
@@ -48,6 +54,13 @@ class RunFolder:
 
     def _read(self, name: str) -> dict[str, Any]:
         return read_json(self.path / name) if (self.path / name).exists() else {}
+
+    def _earlier_summary(self) -> dict[str, Any]:
+        """Each stage that runs puts its sections back, so a damaged summary loses only the times."""
+        try:
+            return self._read(SUMMARY)
+        except DamagedFileError:
+            return {}
 
     def store(self, *names: str) -> FolderStore:
         return FolderStore(self.path.joinpath("work", *names))
@@ -79,7 +92,7 @@ class RunFolder:
             if not self.manifest:
                 self.manifest = {"identity": identity, "requests": {}}
                 write_json(self.path / MANIFEST, self.manifest)
-            self.summary = {"seconds": {}, "problems": {}} | self._read(SUMMARY)
+            self.summary = {"seconds": {}, "problems": {}} | self._earlier_summary()
             self.summary |= {"seed": identity["seed"], "versions": {name: version(name) for name in _LIBRARIES}}
             yield
 

@@ -1,42 +1,103 @@
 """What a run will need, worked out before it starts."""
 
+import math
+
+from openmm_bridge.dynamics.langevin import Engine
 from openmm_bridge.files.capacity import Needs
+from openmm_bridge.sde.job import SdeJob
+from openmm_bridge.sde.sampling import BATCH
+from openmm_bridge.sde.training import FEWEST_STEPS, REVIEW_PATHS
 from openmm_bridge.settings import StageSettings
 from openmm_bridge.transition import Transition
 
-USUAL_HORIZON = 2.0  # ps
+SHORTEST_HORIZON = 2.0  # ps, that training chooses
 EXACT_FRAMES = 40  # stored for an exact path, with those that thinning later drops
 BYTES_PER_PATH = 400  # of the tables that stay in memory
 OVERHEAD = 0.3e-6  # seconds that variables and networks add to a step
 USUAL_ROUNDS = 12  # of the ensemble's batches, its pilot included
+SDE_CALL = 1.5e-3  # seconds for a step of a batch of an SDE's paths, or a gradient step
+NETWORK_COPIES = 6  # current, averaged and best weights, the gradient and Adam's two moments
 
 
-def needs(transition: Transition, settings: StageSettings, stages: tuple[str, ...], threads: int) -> Needs:
+def _ensemble_walkers(settings: StageSettings) -> int:
+    return settings.ensemble.streams * settings.ensemble.walkers
+
+
+def _path_steps(transition: Transition, horizon: float | None) -> float:
+    return (horizon or transition.horizon or SHORTEST_HORIZON) / transition.bath.timestep
+
+
+def needs(
+    transition: Transition, settings: StageSettings, stages: tuple[str, ...], threads: int, horizon: float | None
+) -> Needs:
+    """The memory and disk for `stages`. While the horizon is still to be chosen, this is the least they can need."""
     training, sampling, ensemble = settings.training, settings.sampling, settings.ensemble
-    frame_bytes, cycle = 24 * transition.system.getNumParticles(), 4 * transition.frame_steps + 7
-    steps = (transition.horizon or USUAL_HORIZON) / transition.bath.timestep
+    frame_bytes = 24 * transition.system.getNumParticles()
+    steps = _path_steps(transition, horizon)
     path_bytes = steps / transition.frame_steps * frame_bytes
-    memory, disk, work = [0.0], 0.0, 0.0
+    memory, disk = [0.0], 0.0
     if "train" in stages:
         memory.append(training.paths * (steps * frame_bytes + 4 * path_bytes))
-        work += training.paths * (3.5 * training.rounds * steps + 5 * training.equilibration * cycle)
     if "sample" in stages:
         batch = sampling.batch_for(path_bytes)
         memory.append((3 * threads + 2) * batch * path_bytes + sampling.n_paths * BYTES_PER_PATH)
-        disk += 2 * sampling.n_paths * path_bytes
+        disk += 2 * sampling.n_paths * path_bytes  # batches keep their frames until the joined file is whole
+    if "ensemble" in stages:
+        cycles = _ensemble_walkers(settings) * ensemble.cycles
+        memory.append(cycles * (0.4 * frame_bytes + 200) + ensemble.n_paths * BYTES_PER_PATH)
+        disk += 2 * ensemble.n_paths * EXACT_FRAMES * frame_bytes
+    return Needs(max(memory), disk)
+
+
+def time_line(
+    transition: Transition,
+    settings: StageSettings,
+    engine: Engine,
+    stages: tuple[str, ...],
+    threads: int,
+    horizon: float | None = None,
+) -> str:
+    """How long `stages` will roughly take, as a line for the user."""
+    training, sampling, ensemble = settings.training, settings.sampling, settings.ensemble
+    steps = _path_steps(transition, horizon)
+    cycle = 4 * transition.frame_steps + 7
+    work = 0.0  # steps of one replica
+    if "train" in stages:
+        work += training.paths * (3.5 * training.rounds * steps + 5 * training.equilibration * cycle)
+    if "sample" in stages:
         work += sampling.n_paths * (steps + sampling.equilibration * cycle)
     if "ensemble" in stages:
-        walkers = ensemble.streams * ensemble.walkers
-        memory.append(walkers * ensemble.cycles * (0.4 * frame_bytes + 200) + ensemble.n_paths * BYTES_PER_PATH)
-        disk += 2 * ensemble.n_paths * EXACT_FRAMES * frame_bytes
         rounds = min(ensemble.budget / ensemble.streams + 4, max(USUAL_ROUNDS, ensemble.n_paths / 500))
-        work += rounds * walkers * ensemble.cycles * 2 * cycle
-    return Needs(max(memory), disk, work * (transition.engine.step_seconds + OVERHEAD))
+        work += rounds * _ensemble_walkers(settings) * ensemble.cycles * 2 * cycle
+    return _in_words(work * (engine.step_seconds + OVERHEAD) / threads)
 
 
-def duration(seconds: float) -> str:
-    """A rough length of time, in words."""
+def sde_needs(job: SdeJob, n_paths: int, threads: int) -> Needs:
+    """The memory and disk for an SDE's training and `n_paths` of its paths."""
+    settings, dimension = job.settings, job.bridge.sde.dimension
+    path_bytes = 8.0 * (job.bridge.steps + 1) * dimension
+    layer_bytes = 4.0 * settings.depth * settings.width
+    rows = settings.batch_size + settings.paths * min(job.bridge.steps, FEWEST_STEPS)
+    training = (
+        max(settings.paths, REVIEW_PATHS) * path_bytes
+        + layer_bytes * (NETWORK_COPIES * settings.width + rows)
+        + 8.0 * settings.gradient_steps * settings.batch_size
+    )
+    at_once = BATCH * min(threads, math.ceil(n_paths / BATCH))
+    return Needs(memory=max(training, 3 * max(n_paths, at_once) * path_bytes), disk=3 * n_paths * path_bytes)
+
+
+def sde_time_line(job: SdeJob, n_paths: int, threads: int) -> str:
+    """How long an SDE's run will roughly take, as a line for the user."""
+    settings, steps = job.settings, job.bridge.steps
+    training_steps = steps / settings.stride if settings.stride else min(steps, 2 * FEWEST_STEPS)
+    training = settings.rounds * (training_steps + settings.gradient_steps)
+    batches = 6 + math.ceil(n_paths / BATCH / threads)  # the pilot and the reviews come first
+    return _in_words(SDE_CALL * (training + batches * steps))
+
+
+def _in_words(seconds: float) -> str:
     for name, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 1.5 * length:
-            return f"about {seconds / length:.0f} {name}"
-    return "a minute or so"
+            return f"Estimated time: about {seconds / length:.0f} {name}"
+    return "Estimated time: a minute or so"

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths, sample
 from openmm_bridge.control.training import train
 from openmm_bridge.errors import InputError, NotConvergedError
-from openmm_bridge.files.capacity import Needs, check_fit
+from openmm_bridge.files.capacity import check_fit
 from openmm_bridge.files.folder import RunFolder, write_text
+from openmm_bridge.files.joined import JoinedStore
 from openmm_bridge.files.trajectories import write_paths, write_structures
 from openmm_bridge.inputs.job import Job
 from openmm_bridge.kinetics.ensemble import Ensemble, EnsembleNotConvergedError, exact_ensemble
@@ -23,8 +25,8 @@ from openmm_bridge.report.page import write_report
 from openmm_bridge.sde import run as sde
 from openmm_bridge.sde.job import SdeJob
 from openmm_bridge.settings import STAGES, StageSettings
-from openmm_bridge.store import nest, write_record
-from openmm_bridge.workers import Workplace
+from openmm_bridge.store import is_whole, nest, write_record
+from openmm_bridge.workers import Workplace, limited_to
 
 USEFUL_HITS = 0.8
 _ENSEMBLE_FILES = ("paths.h5", "paths.csv", "free_energy.npz", "transition_states_*.pdb")
@@ -91,23 +93,35 @@ def _save_job(job: Job, folder: RunFolder, say: Callable[[str], None]) -> None:
 class _MolecularRun:
     def __init__(self, job: Job, settings: StageSettings, seed: int, folder: RunFolder, workplace: Workplace) -> None:
         self.transition, self.settings, self.seed, self.folder = job.transition, settings, seed, folder
-        self.workplace = replace(workplace, store=folder.store())
+        self.store = JoinedStore(folder.store().folder, folder.path / "controlled.h5")
+        self.workplace = replace(workplace, store=self.store)
         self.began = time.monotonic()
 
     def _record(self, stage: str, problems: list[str], **sections: Any) -> None:
         began, self.began = self.began, time.monotonic()
         self.folder.record(stage, self.began - began, problems, **sections)
 
-    def train(self, given: Control | None) -> Control:
+    def check_fit(self, stages: tuple[str, ...], horizon: float | None) -> None:
+        """Refuse `stages` if this machine cannot hold them at this horizon."""
+        need = resources.needs(self.transition, self.settings, stages, self.workplace.threads, horizon)
+        check_fit(need, self.folder.path)
+
+    def train(self, given: Control | None, stages: tuple[str, ...]) -> Control:
         saved = self.folder.path / "control.npz"
-        if saved.exists():
+        if is_whole(saved):
             control = Control.load(saved, self.transition)
         else:
-            control = given or train(self.transition, self.settings.training, seed=self.seed, workplace=self.workplace)
+            control = given or train(
+                self.transition,
+                self.settings.training,
+                seed=self.seed,
+                workplace=self.workplace,
+                check_horizon=partial(self.check_fit, stages),
+            )
             control.save(saved)
         problems = []
         best = max((review["hit_fraction"] for review in control.reviews), default=1)
-        if given is None and best < USEFUL_HITS:
+        if best < USEFUL_HITS:
             problems.append(
                 f"Training stalled: at best {best:.0%} of controlled paths reach {self.transition.end.name}. Raise "
                 "rounds in [training], lengthen the horizon, or add variables for the motion that the change needs."
@@ -122,6 +136,7 @@ class _MolecularRun:
         columns = {"reactive": paths.reactive.astype(int), "log_weight": paths.log_weights}
         write_paths(self.folder.path / "controlled", paths, columns, paths.frame_log_weights())
         self.folder.remember(controlled_paths=len(paths))
+        self.store.release(paths.batch_names)
         self._record("sample", [], controlled=summary.of_controlled(paths))
         return paths
 
@@ -160,8 +175,12 @@ class _MolecularRun:
 def _run_molecule(
     job: Job, folder: RunFolder, request: Request, workplace: Workplace, say: Callable[[str], None]
 ) -> Results:
+    job = job.as_run(folder.manifest.get("identity", {}).get("job"))
+    if job.transition is job.former:
+        say("Note: This run keeps the impropers that it began with, which follow the sorted atoms and not your file.")
     transition, settings, seed = job.transition, _settings(job, request, folder), _seed(request, folder)
     given = Control.load(request.control, transition) if request.control else None
+    has_control = is_whole(folder.path / "control.npz")
     identity = {
         "job": transition.fingerprint(),
         "seed": seed,
@@ -170,37 +189,41 @@ def _run_molecule(
     }
     if request.control:
         identity["control"] = _digest(request.control.read_bytes())
-        if (own := folder.path / "control.npz").exists() and own.read_bytes() == request.control.read_bytes():
+        if has_control and (folder.path / "control.npz").read_bytes() == request.control.read_bytes():
             del identity["control"]
-    elif "control" in folder.manifest.get("identity", {}) and not (folder.path / "control.npz").exists():
+    elif "control" in folder.manifest.get("identity", {}) and not has_control:
         raise InputError(f"The run in {folder.path} was started with --control: give that control again.")
-    trained = given or (folder.path / "control.npz").exists()
-    need = resources.needs(transition, settings, request.stages[bool(trained) :], workplace.threads)
-    check_fit(need, folder.path)
+    stages = request.stages[1:] if given or has_control else request.stages
+    horizon = given.horizon if given else None
+    run = _MolecularRun(job, settings, seed, folder, workplace)
+    run.check_fit(stages, horizon)
     with folder.claimed(identity):
         _save_job(job, folder, say)
         write_structures(folder.path / "topology.pdb", transition, transition.structures[:1])
         say(f"Engine: {transition.engine.name}; {transition.engine.reason}")
         if not folder.summary["seconds"]:
-            say(f"Estimated time: {resources.duration(need.core_seconds / workplace.threads)}")
-        run = _MolecularRun(job, settings, seed, folder, workplace)
-        control = run.train(given)
+            say(resources.time_line(transition, settings, transition.engine, stages, workplace.threads, horizon))
+        control = run.train(given, stages)
+        run.check_fit(request.stages[1:], control.horizon)
         controlled = run.sample(control) if "sample" in request.stages else None
         ensemble = run.ensemble(controlled) if controlled and "ensemble" in request.stages else None
         write_report(folder.path)
     return Results(folder.summary, folder.problems, control, controlled, ensemble)
 
 
-def _run_sde(job: SdeJob, folder: RunFolder, request: Request, workplace: Workplace) -> Results:
+def _run_sde(
+    job: SdeJob, folder: RunFolder, request: Request, workplace: Workplace, say: Callable[[str], None]
+) -> Results:
     if request.control or request.precision:
         raise InputError("--control and --precision apply to molecules, not to an SDE job.")
     seed, stages = _seed(request, folder), request.stages[:2]
     count = max(request.controlled_paths or request.paths or job.n_paths, folder.earlier("paths", 0))
-    size = 8.0 * count * (job.bridge.steps + 1) * job.bridge.sde.dimension
-    check_fit(Needs(memory=3 * size, disk=3 * size, core_seconds=0), folder.path)
+    check_fit(resources.sde_needs(job, count, workplace.threads), folder.path)
     with folder.claimed({"job": job.fingerprint(), "seed": seed}):
         if not (folder.path / "job.toml").exists():
             write_text(folder.path / "job.toml", job.to_toml())
+        if not folder.summary["seconds"]:
+            say(resources.sde_time_line(job, count, workplace.threads))
         result = sde.run_job(
             job, folder.path, seed, replace(workplace, store=folder.store()), stages=stages, n_paths=count
         )
@@ -222,6 +245,7 @@ def run(
 ) -> Results:
     """Run a job into the folder `out`, or go on with the run that it holds."""
     folder, request, workplace = RunFolder(Path(out)), request or Request(), workplace or Workplace()
-    if isinstance(job, SdeJob):
-        return _run_sde(job, folder, request, workplace)
-    return _run_molecule(job, folder, request, workplace, say)
+    with limited_to(workplace.threads):
+        if isinstance(job, SdeJob):
+            return _run_sde(job, folder, request, workplace, say)
+        return _run_molecule(job, folder, request, workplace, say)

@@ -54,7 +54,7 @@ def test_a_larger_request_begins_with_the_smaller_one(chain_control):
 def test_a_saved_control_is_plain_arrays_and_knows_its_system(chain_control, tmp_path):
     chain_control.save(path := tmp_path / "control.npz")
     with np.load(path, allow_pickle=False) as file:
-        assert dict(file)["format_version"] == 1
+        assert dict(file)["format_version"] == 2
     again = bridge.Control.load(path, chain())
     first, second = (bridge.sample(chain(), control, 8, QUICK).log_weights for control in (chain_control, again))
     np.testing.assert_array_equal(first, second)

@@ -53,7 +53,7 @@ def test_the_command_exports_every_path_into_the_run_folder(run):
     out = run / "export" / "controlled-xtc"
     assert str(out) in result.output
     assert len(list(out.glob("*.xtc"))) == len(table(run / "controlled.csv"))
-    assert json.loads((out / "export.json").read_text())["format_version"] == 1
+    assert json.loads((out / "export.json").read_text())["format_version"] == 2
 
 
 def test_the_commands_help_names_every_format():
@@ -116,7 +116,7 @@ def test_paths_that_the_summary_does_not_vouch_for_are_refused(run):
         ("paths.csv", lambda content: b"", "damaged"),
         ("paths.h5", lambda content: content[:3000], "cannot be read"),
         ("job.toml", lambda content: content.replace(b"300 K", b"310 K"), "no longer the job"),
-        ("summary.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 9'), "upgrade"),
+        ("summary.json", lambda content: content.replace(b'"format_version": 2', b'"format_version": 9'), "upgrade"),
     ],
 )
 def test_a_changed_folder_is_refused(run, name, change, message):

@@ -47,7 +47,7 @@ def snapshot(folder):
 
 def test_the_files_agree_with_the_summary_when_read_with_mdtraj_alone(chain_run):
     summary = json.loads((chain_run / "summary.json").read_text())
-    assert summary["format_version"] == 1
+    assert summary["format_version"] == 2
     assert set(summary["seconds"]) == {"train", "sample", "ensemble"}
     assert summary["rate"]["mfpt_ns"] * summary["rate"]["per_second"] == pytest.approx(1e9)
     for name, section in (("controlled", "controlled"), ("paths", "ensemble")):
@@ -153,7 +153,7 @@ def test_bad_input_gives_one_message_and_the_mended_job_runs(command, tmp_path, 
 
 def test_a_file_from_a_later_release_is_refused(command, copied_run):
     manifest = copied_run / "run.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 3'))
     status, _, error = command("run", copied_run)
     assert (status, "upgrade" in error) == (2, True)
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import mdtraj
 import numpy as np
@@ -45,6 +46,11 @@ def finished(folder):
     return {path: path.stat().st_mtime_ns for path in files}
 
 
+def still_due(seen):
+    """The files that must remain as they were: all but the batches that have handed their frames to controlled.h5."""
+    return {path: stamp for path, stamp in seen.items() if not path.with_suffix(".joined.npz").exists()}.items()
+
+
 def test_twenty_kills_over_all_stages(tmp_path):
     job, out, rng = write_chain_job(tmp_path), tmp_path / "killed", np.random.default_rng(0)
     job.write_text(
@@ -53,7 +59,11 @@ def test_twenty_kills_over_all_stages(tmp_path):
     bridge.run(bridge.load_job(job), tmp_path / "unbroken")
 
     def written():
-        return {path: stat.st_mtime_ns for path in out.glob("work/**/[!.]*.npz") for stat in [path.stat()]}
+        stamps = {}
+        for path in out.glob("work/**/[!.]*.npz"):
+            with suppress(FileNotFoundError):  # a batch goes once controlled.h5 holds its frames
+                stamps[path] = path.stat().st_mtime_ns
+        return stamps
 
     def stage():
         return sum((out / name).exists() for name in ("control.npz", "controlled.csv"))
@@ -71,12 +81,12 @@ def test_twenty_kills_over_all_stages(tmp_path):
             os.kill(child, signal.SIGKILL)
             assert int(launcher.stdout.readline()) == -signal.SIGKILL
             kills[stage()] += 1
-            assert seen.items() <= finished(out).items()
+            assert still_due(seen) <= finished(out).items()
             seen = finished(out)
         print(file=launcher.stdin)
         assert [launcher.stdout.readline() for _ in "ab"][1] == "0\n"
     assert min(kills) >= 5
-    assert seen.items() <= finished(out).items()
+    assert still_due(seen) <= finished(out).items()
     assert results(out) == results(tmp_path / "unbroken")
     assert not list(out.rglob(".partial*"))
 
