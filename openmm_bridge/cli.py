@@ -1,8 +1,8 @@
 """The command line. Heavy libraries are imported only by the commands that use them."""
 
+import errno
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +13,6 @@ from openmm_bridge.errors import BridgeError, InputError, NotConvergedError
 if TYPE_CHECKING:
     from openmm_bridge.inputs.job import Job
     from openmm_bridge.sde.job import SdeJob
-    from openmm_bridge.workers import Progress
 
 app = typer.Typer(
     help="Learned paths, the exact transition-path ensemble and a rate, for rare transitions in OpenMM.",
@@ -22,6 +21,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+_THREAD_VARIABLES = ("OPENMM_CPU_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# How torch, OpenMM, threads and the loader of libraries say so. None of them raises MemoryError.
+_NO_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "can't start new thread", "failed to map segment")
 
 JobName = Annotated[str | None, typer.Argument(metavar="JOB", help="A job file, a run folder or a shipped system.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
@@ -58,24 +61,9 @@ def _load(
     return parse_job(table, source), folder
 
 
-@contextmanager
-def _progress_bars() -> "Iterator[Progress]":
-    from rich import progress
-    from rich.console import Console
-
-    text = [progress.TextColumn(field, markup=False) for field in ("{task.description}", "{task.fields[remark]}")]
-    columns = text[0], progress.BarColumn(24), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), text[1]
-    with progress.Progress(
-        *columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=sys.stdout.isatty()
-    ) as bars:
-        tasks: dict[str, progress.TaskID] = {}
-
-        def update(task: str, done: int, total: int, remark: str) -> None:
-            if task not in tasks:
-                tasks[task] = bars.add_task(task, remark=remark)
-            bars.update(tasks[task], completed=done, total=total, remark=remark)
-
-        yield update
+def _limit_libraries(threads: int) -> None:
+    """Size the pools of threads that libraries keep for themselves, PME's among them. They read this as they load."""
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
 
 
 def _add_stage(name: str, last_stage: str, description: str) -> None:
@@ -84,7 +72,9 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         job: JobName = None,
         out: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/NAME]")] = None,
         seed: Seed = None,
-        paths: Annotated[int | None, typer.Option(min=1, help="How many paths the last stage gives.")] = None,
+        paths: Annotated[
+            int | None, typer.Option(min=1, max=10**9, help="How many paths the last stage gives.")
+        ] = None,
         precision: Annotated[float | None, typer.Option(min=1e-4, max=0.5, help="The rate's relative error.")] = None,
         control: Annotated[Path | None, typer.Option(help="A saved control.npz to use, in place of training.")] = None,
         start: Start = None,
@@ -94,16 +84,19 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         threads: Annotated[int | None, typer.Option(min=1, help="Cores to use.  [default: all]")] = None,
         scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run batches.")] = None,
     ) -> None:
+        if threads:
+            _limit_libraries(threads)
         loaded, folder = _load(job, start, end, forcefield, temperature)
         print(*loaded.describe(), sep="\n", flush=True)
 
         from openmm_bridge.pipeline.stages import Request, run
+        from openmm_bridge.progress import shown_progress
         from openmm_bridge.report.verdict import findings
         from openmm_bridge.workers import Workplace, connected, cores
 
         controlled, exact = (paths, None) if last_stage == "sample" else (None, paths)
         request = Request(last_stage, seed, controlled, exact, precision, control)
-        with connected(scheduler) as client, _progress_bars() as progress:
+        with connected(scheduler) as client, shown_progress() as progress:
             workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
             results = run(loaded, out or folder, request, workplace, lambda line: print(line, flush=True))
         print(*findings(results.summary), f"Written to {out or folder}", sep="\n")
@@ -126,15 +119,21 @@ def check(
     temperature: Temperature = None,
 ) -> None:
     """Show what was understood, and run nothing long."""
-    from openmm_bridge.inputs.job import Job
-    from openmm_bridge.settings import StageSettings
-
     loaded, _ = _load(job, start, end, forcefield, temperature)
+
+    from openmm_bridge.inputs.job import Job
+    from openmm_bridge.pipeline import resources
+    from openmm_bridge.settings import STAGES, StageSettings
+    from openmm_bridge.workers import cores
+
     lines = loaded.describe()
     if isinstance(loaded, Job):
-        StageSettings.from_tables(loaded.options)
+        settings = StageSettings.from_tables(loaded.options)
         engine = loaded.transition.choose_engine(confirm=False)
         lines.append(f"Engine: {engine.name}; {engine.reason}")
+        lines.append(resources.time_line(loaded.transition, settings, engine, STAGES, cores()))
+    else:
+        lines.append(resources.sde_time_line(loaded, loaded.n_paths, cores()))
     print(*lines, sep="\n")
 
 
@@ -174,12 +173,24 @@ def systems() -> None:
         print(f"{name:28}{read_text(path).splitlines()[0].removeprefix('# ')}")
 
 
+def _is_lack_of_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    return any(words in str(error) for words in _NO_MEMORY)
+
+
 def main() -> None:
     try:
         app()
     except BridgeError as error:
         print(f"{'Not converged' if isinstance(error, NotConvergedError) else 'Error'}: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
-    except OSError as error:
-        print(f"Error: {error}. Finished work is kept; the same command resumes it.", file=sys.stderr)
+    except Exception as error:
+        if _is_lack_of_memory(error):
+            cause = "Memory ran out. Allow the job more (see `ulimit -v`), or use fewer --threads or paths at a time"
+        elif isinstance(error, OSError):
+            cause = str(error)
+        else:
+            raise
+        print(f"Error: {cause}. Finished work is kept; the same command resumes it.", file=sys.stderr)
         sys.exit(InputError.exit_status)
