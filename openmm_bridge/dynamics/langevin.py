@@ -137,12 +137,12 @@ class Engine(ABC):
         if steps < 0 or frames < 0:
             raise ValueError(f"steps and frames cannot be negative, but are {steps} and {frames}.")
 
-    @staticmethod
-    def _unstable(bath: Bath) -> UnstableDynamicsError:
+    def _unstable(self, bath: Bath) -> UnstableDynamicsError:
+        """`bath` may be that of a gentle start, whose step is a share of the one that the user can change."""
         return UnstableDynamicsError(
             f"The dynamics blew up (NaN, runaway velocities or a failed constraint) at {bath.temperature:g} K. Either "
-            f"the time step of {1000 * bath.timestep:g} fs is too long (use 1 fs, or 2 fs with HBonds constraints), or "
-            "atoms clash in the starting structure (minimise it)."
+            f"the time step of {1000 * self.bath.timestep:g} fs is too long (use 1 fs, or 2 fs with HBonds "
+            "constraints), or atoms clash in the starting structure (minimise it)."
         )
 
     @staticmethod
