@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -67,7 +67,7 @@ class Training(Generic[Network]):
     """The best control, and the figures of each round and review."""
 
     network: Network
-    history: list[dict[str, float]]  # round, hit_fraction, cost, loss
+    history: list[dict[str, Any]]  # round, hit_fraction, cost, skipped_steps, and loss: None if all were skipped
     reviews: list[dict[str, float]]  # round, hit_fraction, cost, cost_error, kept
 
     @property
@@ -104,7 +104,7 @@ class _Trainer(Generic[Network]):
         self.problem, self.schedule, self.seed = problem, schedule, seed
         self.current, self.averaged, self.best = (copy.deepcopy(network) for _ in range(3))
         self.optimizer = torch.optim.Adam(self.current.parameters(), betas=(0.9, 0.99), fused=True)
-        self.history: list[dict[str, float]] = []
+        self.history: list[dict[str, Any]] = []
         self.reviews: list[dict[str, float]] = []
 
     def learn(self, index: int) -> None:
@@ -120,9 +120,10 @@ class _Trainer(Generic[Network]):
         for rows in torch.as_tensor(picks, device=device):
             self.optimizer.zero_grad()
             loss = self.problem.loss(self.current, *(sample[rows] for sample in samples))
-            if torch.isfinite(loss):
-                loss.backward()
-                torch.nn.utils.clip_grad_norm_(self.current.parameters(), 10.0, foreach=True)
+            if not torch.isfinite(loss):
+                continue
+            loss.backward()
+            if torch.isfinite(torch.nn.utils.clip_grad_norm_(self.current.parameters(), 10.0)):
                 self.optimizer.step()
                 losses.append(loss.item())
         with torch.no_grad():
@@ -130,7 +131,9 @@ class _Trainer(Generic[Network]):
                 mean.lerp_(value, max(1 - schedule.averaging, 1 / (index + 1)))
             for held, buffer in zip(self.averaged.buffers(), self.current.buffers(), strict=True):
                 held.copy_(buffer)
-        self.history.append({"round": index, **figures(lesson.outcome), "loss": sum(losses) / max(len(losses), 1)})
+        mean_loss = sum(losses) / len(losses) if losses else None
+        skipped = schedule.gradient_steps - len(losses)
+        self.history.append({"round": index, **figures(lesson.outcome), "loss": mean_loss, "skipped_steps": skipped})
 
     def review(self, index: int) -> None:
         new = figures(self.problem.review(self.averaged, generator(self.seed, "review", index)))

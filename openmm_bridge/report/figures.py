@@ -117,7 +117,8 @@ def training(history: list[dict[str, float]], reviews: list[dict[str, float]]) -
     curves = ("hit_fraction", "Hits (%)", 100), ("cost", "Cost (nats)", 1), ("loss", "Loss", 1)
     for axes, (name, title, scale) in zip(row, curves, strict=True):
         for records, style, colour in ((history, "-", FAILED), (reviews, "o", CONTROLLED)):
-            points = np.array([(r["round"], scale * r[name]) for r in records if name in r]).reshape(-1, 2)
+            points = np.array([(r["round"], scale * r[name]) for r in records if r.get(name) is not None])
+            points = points.reshape(-1, 2)
             axes.plot(points[:, 0], points[:, 1], style, color=colour, markersize=4)
         axes.set(title=title, xlabel="Round")
         axes.locator_params("x", integer=True)

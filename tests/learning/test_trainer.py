@@ -12,6 +12,7 @@ from openmm_bridge.learning.network import Features, ValueNetwork, perceptron
 from openmm_bridge.learning.rollout import sweep
 from openmm_bridge.learning.trainer import Lesson, Outcome, Schedule, fit
 from openmm_bridge.learning.weights import Weights
+from openmm_bridge.report import figures
 
 GRID = torch.linspace(-1, 1, 64)[:, None]
 
@@ -84,3 +85,23 @@ def test_weights_agree_with_plain_arithmetic_at_any_offset(logs, offset):
     assert weights.log_mean == pytest.approx(np.log(plain.mean()) + offset, abs=1e-9)
     counts = np.bincount(weights.resample(50, np.random.default_rng(0)), minlength=len(logs))
     assert np.abs(counts - 50 * plain / plain.sum()).max() < 1 + 1e-6
+
+
+@pytest.mark.parametrize("spoil", [lambda loss: loss * np.nan, lambda loss: (0 * loss).sqrt()], ids=["loss", "slope"])
+def test_a_round_without_a_finite_step_has_no_loss_and_changes_nothing(spoil):
+    class Spoilt(Parabola):
+        def loss(self, network, x, target):
+            return spoil(super().loss(network, x, target))
+
+    network = perceptron([1, 4, 1], np.random.default_rng(0))
+    training = fit(Spoilt(), network, Schedule(2, 3, 8, reviews=1), 0, Workplace())
+    assert [(row["loss"], row["skipped_steps"]) for row in training.history] == [(None, 3)] * 2
+    assert torch.equal(training.network(GRID), network(GRID))
+    assert not len(figures.training(training.history, training.reviews).axes[2].lines[0].get_xdata())
+
+
+def test_training_runs_on_a_device_without_foreach_kernels(monkeypatch):
+    for test in ("_has_foreach_support", "_device_has_foreach_support"):  # as torch answers for "mps"
+        monkeypatch.setattr(torch.nn.utils.clip_grad, test, lambda *arguments: False)
+    network = perceptron([1, 4, 1], np.random.default_rng(0))
+    assert fit(Parabola(), network, Schedule(1, 2, 8, reviews=1), 0, Workplace()).history[0]["loss"] > 0
