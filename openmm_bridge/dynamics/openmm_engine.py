@@ -9,11 +9,10 @@ import numpy as np
 import openmm
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics import systems
+from openmm_bridge.dynamics import platforms, systems
 from openmm_bridge.dynamics.langevin import RUNAWAY_SPEED, Bath, Engine, Segment
 from openmm_bridge.dynamics.processes import pool
-from openmm_bridge.dynamics.runners import PACKED_GROUP, Recipe, run
-from openmm_bridge.errors import InputError
+from openmm_bridge.dynamics.runners import HOST_PLATFORMS, PACKED_GROUP, Recipe, run
 from openmm_bridge.workers import allowed_cores
 
 _WORTH_SENDING = 2e-3  # seconds of work: several times the round trip to a worker
@@ -26,23 +25,6 @@ class _Tape(NamedTuple):
     start: tuple[Array, Array, Array, Array]  # x, v, shift, seeds
     bath: Bath
     steps: int
-
-
-def _platforms() -> list[str]:
-    """The names of the platforms here, fastest first."""
-    found = [openmm.Platform.getPlatform(index) for index in range(openmm.Platform.getNumPlatforms())]
-    return [platform.getName() for platform in sorted(found, key=lambda platform: -platform.getSpeed())]
-
-
-def _candidates(system: openmm.System) -> list[str]:
-    """The platforms to try, best first. A rule decides, not a timing, so that a seed gives the same paths each time."""
-    names = {type(force).__name__ for force in system.getForces()}
-    # Up to this size Reference, which has little overhead, is fastest. It is slow at expressions over pairs.
-    small = 10 if names & {"CustomGBForce", "CustomNonbondedForce"} else 60
-    atoms = system.getNumParticles()
-    if systems.independent_particles(system) or (atoms <= small and not system.usesPeriodicBoundaryConditions()):
-        return ["Reference"]
-    return sorted(_platforms(), key=lambda name: name != "CPU") if atoms < 200 else _platforms()
 
 
 class OpenMMEngine(Engine):
@@ -60,25 +42,32 @@ class OpenMMEngine(Engine):
         self.isolated = systems.isolated(system)
         self._positions = np.array(positions, float)[None]
         self._group = PACKED_GROUP if systems.independent_particles(system) else 1
-        self._recipe = self._working_recipe(system, platform)
-        self.platform = self._recipe.platform
-        self.reason = f"{why or 'it runs any System'} (platform {self.platform})"
-        # A GPU is shared anyway, and a worker could not load a force that lives in the user's own code.
-        self._shareable = self.platform in ("Reference", "CPU") and systems.self_contained(system, self._recipe.system)
+        self._xml = openmm.XmlSerializer.serialize(system)
+        self._self_contained = systems.self_contained(system, self._xml)
+        self._wish = platforms.wish_for(system, platform)
+        self.reason = f"{why or 'it runs any System'} ({self._choice})"
         self._unshared_seconds = 0.0
 
-    def _working_recipe(self, system: openmm.System, platform: str | None) -> Recipe:
-        known = {name.lower(): name for name in _platforms()}
-        if platform is not None and platform.lower() not in known:
-            raise InputError(f'OpenMM has no platform "{platform}" here. It has {", ".join(known.values())}.')
-        xml = openmm.XmlSerializer.serialize(system)
-        for name in _candidates(system) if platform is None else [known[platform.lower()]]:
-            try:
-                run(Recipe(xml, name), "forces", self._positions)
-                return Recipe(xml, name)
-            except openmm.OpenMMException as error:
-                failure = f"OpenMM cannot run this System on its {name} platform: {error}"
-        raise InputError(failure)
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is true of this machine alone: a cluster's workers may have other platforms."""
+        return {name: value for name, value in self.__dict__.items() if name not in ("_choice", "step_seconds")}
+
+    @cached_property
+    def _choice(self) -> platforms.Choice:
+        return platforms.choose(self._xml, self._wish, self._positions)
+
+    @property
+    def _recipe(self) -> Recipe:
+        return self._choice.recipe
+
+    @property
+    def platform(self) -> str:
+        return self._recipe.platform
+
+    @property
+    def _shareable(self) -> bool:
+        """A GPU is shared anyway, and a worker could not load a force that lives in the user's own code."""
+        return self.platform in HOST_PLATFORMS and self._self_contained
 
     @cached_property
     def step_seconds(self) -> float:

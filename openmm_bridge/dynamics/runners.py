@@ -17,6 +17,7 @@ from openmm_bridge.dynamics.integrator import ShiftedLangevinIntegrator, phase_p
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.dynamics.systems import constraints_of, independent_particles, masses_of
 
+HOST_PLATFORMS = ("Reference", "CPU")
 PACKED_GROUP = 256  # replicas of independent particles that share a noise seed
 _CONSTRAINT_TOLERANCE = 1e-6
 # Custom integrators on the Reference and CPU platforms all draw on one random generator, which has no lock of its own.
@@ -28,6 +29,7 @@ class Recipe(NamedTuple):
 
     system: str  # XML
     platform: str
+    precision: str = "mixed"  # on a GPU
 
 
 def run(recipe: Recipe, method: str, *arguments: Any) -> Any:
@@ -36,10 +38,19 @@ def run(recipe: Recipe, method: str, *arguments: Any) -> Any:
         return getattr(_runner(recipe), method)(*arguments)
 
 
-@lru_cache(maxsize=8)
 def _runner(recipe: Recipe) -> "Runner":
+    return _host_runner(recipe) if recipe.platform in HOST_PLATFORMS else _device_runner(recipe)
+
+
+@lru_cache(maxsize=8)
+def _host_runner(recipe: Recipe) -> "Runner":
     system = openmm.XmlSerializer.deserialize(recipe.system)
-    return (PackedRunner if independent_particles(system) else Runner)(system, recipe.platform)
+    return (PackedRunner if independent_particles(system) else Runner)(system, recipe)
+
+
+@lru_cache(maxsize=1)  # a runner makes its Context on first use, by when the one before it has gone
+def _device_runner(recipe: Recipe) -> "Runner":
+    return DeviceRunner(openmm.XmlSerializer.deserialize(recipe.system), recipe)
 
 
 def _blew_up(error: Exception) -> bool:
@@ -52,8 +63,8 @@ class Runner:
     Noise comes from NumPy, one seed a replica, so that it depends on no other Context and on no order of work.
     """
 
-    def __init__(self, system: openmm.System, platform: str) -> None:
-        self.system, self.platform = system, platform
+    def __init__(self, system: openmm.System, recipe: Recipe) -> None:
+        self.system, self.recipe = system, recipe
         masses = masses_of(system)
         self.atoms = len(masses)
         self.inverse_masses = np.divide(1, masses, out=np.zeros(self.atoms), where=masses > 0)[:, None]
@@ -62,15 +73,19 @@ class Runner:
     def _context(self, system: openmm.System, integrator: openmm.Integrator | None = None) -> openmm.Context:
         integrator = integrator or openmm.VerletIntegrator(0.001)
         integrator.setConstraintTolerance(_CONSTRAINT_TOLERANCE)
-        platform = openmm.Platform.getPlatformByName(self.platform)
-        wanted = {"Threads": "1", "DeterministicForces": "true", "Precision": "mixed"}
+        platform = openmm.Platform.getPlatformByName(self.recipe.platform)
+        wanted = {"Threads": "1", "DeterministicForces": "true", "Precision": self.recipe.precision}
         properties = {name: wanted[name] for name in platform.getPropertyNames() if name in wanted}
         return openmm.Context(system, integrator, platform, properties)
 
     @cached_property
+    def _plain(self) -> openmm.Context:
+        return self._context(self.system)
+
+    @property
     def _still(self) -> openmm.Context:
         """A Context for everything but steps. Unlike the other, making it does not reseed a user's own simulation."""
-        return self._context(self.system)
+        return self._plain
 
     @cached_property
     def _moving(self) -> openmm.Context:
@@ -155,13 +170,21 @@ class Runner:
         return sweep_back(path, qx, qv, lambda x: self.forces(x)[0], self.inverse_masses, pairs, bath)
 
 
+class DeviceRunner(Runner):
+    """For a GPU, which in exclusive mode allows one Context at a time."""
+
+    @property
+    def _still(self) -> openmm.Context:
+        return self._moving
+
+
 class PackedRunner(Runner):
     """For independent particles in external potentials: one Context holds many replicas side by side."""
 
     _MOST = 4096  # particles in a Context
 
-    def __init__(self, system: openmm.System, platform: str) -> None:
-        super().__init__(system, platform)
+    def __init__(self, system: openmm.System, recipe: Recipe) -> None:
+        super().__init__(system, recipe)
         self._packs: dict[tuple[int, bool], tuple[openmm.Context, Array]] = {}
 
     def _pack(self, copies: int, gauged: bool) -> tuple[openmm.Context, Array]:

@@ -71,7 +71,14 @@ def refuse_other_dynamics(system: openmm.System) -> None:
 def prepared(system: openmm.System) -> tuple[openmm.System, list[str]]:
     """Return a copy of `system` fit for plain Langevin dynamics, and a note on each change. Refuse one that is not."""
     refuse_other_dynamics(system)
-    system, notes = copy.deepcopy(system), []
+    try:
+        system = copy.deepcopy(system)
+    except openmm.OpenMMException as error:
+        raise InputError(
+            f"The System cannot be copied: {error} A PythonForce needs a function that is defined at the top level of "
+            "a module, or a functools.partial of one."
+        ) from error
+    notes = []
     for index in reversed(range(system.getNumForces())):
         if isinstance(system.getForce(index), openmm.CMMotionRemover):
             system.removeForce(index)

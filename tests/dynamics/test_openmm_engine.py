@@ -29,7 +29,7 @@ from openmm_bridge.dynamics.adapter import make_engine
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.dynamics.runners import Recipe
 from openmm_bridge.errors import BridgeError, UnstableDynamicsError
-from openmm_bridge.workers import cores
+from openmm_bridge.workers import Workplace, cores
 
 several_cores = pytest.mark.skipif(cores() < 2, reason="one core starts no workers")
 
@@ -196,3 +196,20 @@ def test_workers_start_from_an_unguarded_script_and_die_with_it(tmp_path):
     for worker in survivors:
         worker.kill()
     assert not survivors
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_workplace_limits_the_worker_processes(threads, monkeypatch):
+    engine, positions = alanine_engine("openmm")
+    sent = []
+
+    def run_here(pool, calls):
+        sent.append(len(calls))
+        return [processes.run(*call) for call in calls]
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8), raising=False)
+    monkeypatch.setattr(processes.Pool, "map", run_here)
+    monkeypatch.setattr(openmm_engine, "_WORTH_SENDING", 1e-12)
+    monkeypatch.setattr(openmm_engine, "_WORTH_STARTING", 0)
+    list(Workplace(threads=threads).map(engine.forces, [(np.repeat(positions[None], 8, axis=0),)]))
+    assert sent == ([] if threads == 1 else [threads])
