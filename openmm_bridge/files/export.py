@@ -3,19 +3,19 @@
 import csv
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import mdtraj
 import openmm
-from mdtraj.formats import HDF5TrajectoryFile
 
 from openmm_bridge.errors import InputError
 from openmm_bridge.files.capacity import Needs, check_fit
 from openmm_bridge.files.export_deeptime import write_girsanov
 from openmm_bridge.files.export_westpa import write_states
 from openmm_bridge.files.folder import write_json
+from openmm_bridge.files.formats import write_trajectory
 from openmm_bridge.files.reading import PathFile, Row, SavedRun
 from openmm_bridge.files.trajectories import write_structures
 
@@ -37,7 +37,9 @@ def _new_folder(path: Path) -> Iterator[Path]:
         scratch = Path(holder, "export")  # unlike its holder, it gets the user's usual permissions
         scratch.mkdir()
         yield scratch
-        scratch.rename(target)  # fails if the target has been filled meanwhile
+        with suppress(FileNotFoundError):
+            target.rmdir()  # Windows renames onto no folder, even an empty one. This fails if it has been filled.
+        scratch.rename(target)
 
 
 def _check_room(folder: Path, to: str, file: PathFile, rows: Iterable[Row]) -> None:
@@ -47,15 +49,8 @@ def _check_room(folder: Path, to: str, file: PathFile, rows: Iterable[Row]) -> N
 
 def _write_path(path: Path, run: SavedRun, file: PathFile, row: Row) -> None:
     x, time, cell = file.read("coordinates", row), file.read("time", row), file.cell(row)
-    try:
-        if path.suffix == ".h5":
-            with HDF5TrajectoryFile(str(path), "w", compression=None) as target:
-                target.topology = run.topology
-                target.write(x, time, velocities=file.read("velocities", row), **cell)
-        else:
-            mdtraj.Trajectory(x, run.topology, time, cell.get("cell_lengths"), cell.get("cell_angles")).save(str(path))
-    except (RuntimeError, TypeError) as error:  # how the compiled writers report a failed write; DCD's is a TypeError
-        raise OSError(f"Writing {path.name} failed, and the disk may be full") from error
+    frames = mdtraj.Trajectory(x, run.topology, time, cell.get("cell_lengths"), cell.get("cell_angles"))
+    write_trajectory(path, frames, file.read("velocities", row))
 
 
 def _write_trajectories(folder: Path, run: SavedRun, file: PathFile, rows: Iterable[Row], to: str) -> dict[str, Any]:
@@ -72,7 +67,7 @@ def _write_trajectories(folder: Path, run: SavedRun, file: PathFile, rows: Itera
         times = table("times.csv", "path", "frame", "time_ps") if to in _TIMELESS else None
         for row in rows:
             name = f"path-{row['path']:06d}.{SUFFIXES[to]}"
-            _check_room(folder, to, file, [row])  # again, since the NetCDF library crashes if the disk fills
+            _check_room(folder, to, file, [row])  # again, since others may fill the disk meanwhile
             _write_path(folder / name, run, file, row)
             index.writerow([name, *(row[column] for column in columns)])
             if times:

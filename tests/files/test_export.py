@@ -2,7 +2,9 @@
 
 import csv
 import json
+import resource
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import mdtraj
@@ -13,6 +15,7 @@ from typer.testing import CliRunner
 from openmm_bridge import InputError, NotConvergedError
 from openmm_bridge.cli import app
 from openmm_bridge.files.export import FORMATS, export
+from openmm_bridge.files.formats import write_trajectory
 
 
 def table(path):
@@ -72,16 +75,16 @@ def test_a_users_files_are_never_replaced(chain_run, tmp_path, target):
 
 
 def test_an_interrupted_export_leaves_nothing(chain_run, tmp_path, monkeypatch):
-    save = mdtraj.Trajectory.save
+    save = mdtraj.Trajectory.save_pdb
 
     def interrupted(trajectory, name):
-        if list(tmp_path.rglob("*.xtc")):
+        if list(tmp_path.rglob("*.pdb")):
             raise KeyboardInterrupt
         save(trajectory, name)
 
-    monkeypatch.setattr(mdtraj.Trajectory, "save", interrupted)
+    monkeypatch.setattr(mdtraj.Trajectory, "save_pdb", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        export(chain_run, "xtc", tmp_path / "out")
+        export(chain_run, "pdb", tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
 
@@ -132,3 +135,52 @@ def test_bad_arguments_are_named(chain_run, tmp_path):
         export(chain_run, "trr")
     with pytest.raises(InputError, match="at least 1"):
         export(chain_run, limit=0)
+
+
+@pytest.mark.parametrize("to", ["xtc", "dcd", "netcdf", "pdb", "openpathsampling"])
+def test_folders_may_have_any_letters_in_their_names(run, tmp_path, to):
+    out = export(run.rename(tmp_path / "Läufe 走"), to, limit=1).rename(tmp_path / "plain")
+    (row,) = table(out / "paths.csv")
+    options = {} if to == "openpathsampling" else {"top": out / "topology.pdb"}
+    assert len(mdtraj.load(out / row["file"], **options)) == int(row["n_frames"])
+
+
+@pytest.fixture
+def boxed(chain_run):
+    frames = mdtraj.load(chain_run / "paths.h5")[:300]
+    frames.unitcell_lengths = np.tile([2.0, 3.0, 4.0], (len(frames), 1))
+    frames.unitcell_angles = np.tile([70.0, 80.0, 85.0], (len(frames), 1))
+    return frames
+
+
+@pytest.mark.parametrize("suffix", [".xtc", ".dcd", ".nc", ".h5"])
+def test_a_periodic_box_is_kept(boxed, tmp_path, suffix):
+    write_trajectory(path := tmp_path / f"path{suffix}", boxed, boxed.xyz)
+    found = mdtraj.load(path, **({} if suffix == ".h5" else {"top": boxed.topology}))
+    np.testing.assert_allclose(found.unitcell_vectors, boxed.unitcell_vectors, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".xtc", ".dcd", ".nc", ".pdb", ".h5"])
+@pytest.mark.parametrize("share", [0.5, 0.999], ids=["midway", "as it closes"])
+def test_a_write_that_meets_a_quota_raises(boxed, tmp_path, suffix, share):
+    write_trajectory(whole := tmp_path / f"whole{suffix}", boxed, boxed.xyz)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * whole.stat().st_size), before[1]))
+        try:
+            write_trajectory(tmp_path / f"cut{suffix}", boxed, boxed.xyz)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_an_empty_folder_is_filled_where_renaming_onto_it_is_refused(chain_run, tmp_path, monkeypatch):
+    rename = Path.rename
+
+    def as_on_windows(path, target):
+        if target.exists():
+            raise FileExistsError(target)
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", as_on_windows)
+    assert (export(chain_run, "xtc", tmp_path, limit=1) / "paths.csv").exists()
