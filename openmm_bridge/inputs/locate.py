@@ -6,6 +6,9 @@ from typing import Any
 
 from openmm_bridge.errors import InputError
 
+MAX_DEPTH = 16
+MAX_INTEGER = 10**100  # a product of three still fits a float
+
 
 def shipped_jobs() -> dict[str, Path]:
     """The job file of each shipped system. They lie inside an installed package, and beside it in a checkout."""
@@ -35,10 +38,35 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}): save it as plain UTF-8.") from error
 
 
+def _too_deep(path: Path) -> InputError:
+    return InputError(f"{path} nests tables or lists more than {MAX_DEPTH} deep, which no job needs.")
+
+
+def _check_sizes(value: Any, keys: tuple[str, ...], depth: int, path: Path) -> None:
+    """Refuse what TOML can spell, but later code could neither walk through nor turn into a float."""
+    if depth > MAX_DEPTH:
+        raise _too_deep(path)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _check_sizes(item, (*keys, key), depth + 1, path)
+    elif isinstance(value, list):
+        for item in value:
+            _check_sizes(item, keys, depth + 1, path)
+    elif isinstance(value, int) and abs(value) > MAX_INTEGER:
+        raise InputError(f"{path}: {'.'.join(keys)} holds a number that is too large.")
+
+
 def read_table(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f'{path} is not valid TOML: {error}. Text and numbers with units go in quotes, as in "300 K".'
         ) from error
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:  # Python reads no integer of thousands of digits
+        raise InputError(f"{path} holds a number that is too large.") from error
+    _check_sizes(table, (), 0, path)
+    return table

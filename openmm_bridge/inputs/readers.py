@@ -54,12 +54,22 @@ def is_solvated(structure: Structure) -> bool:
     return bool(crowded and _LIQUID_DENSITIES[0] < density < _LIQUID_DENSITIES[1])
 
 
-def _atoms(topology: app.Topology) -> list[Atom]:
+def _number(residue: app.Residue, path: Path) -> int:
+    try:
+        return int(residue.id)
+    except ValueError:
+        raise InputError(
+            f"In {path}, a residue {residue.name} has {residue.id!r} for its number. Atoms are matched and named by "
+            "residue number: give each residue one (in mmCIF, as auth_seq_id)."
+        ) from None
+
+
+def _atoms(topology: app.Topology, path: Path) -> list[Atom]:
     """The atoms, with the pieces of a residue that the file scatters joined again."""
     seen: dict[tuple[str, int, str], list[tuple[Residue, set[str]]]] = defaultdict(list)
     atoms = []
     for piece in topology.residues():
-        chain, number, insertion = piece.chain.id.strip(), int(piece.id), piece.insertionCode.strip()
+        chain, number, insertion = piece.chain.id.strip(), _number(piece, path), piece.insertionCode.strip()
         earlier = seen[chain, number, insertion]
         names = {atom.name for atom in piece.atoms() if atom.element is not app.element.hydrogen}
         if not earlier or earlier[-1][0].name != piece.name or earlier[-1][1] & names:
@@ -118,7 +128,7 @@ def read_structure(path: Path, prmtop: Structure | None = None) -> Structure:
         known = ", ".join(PDB_SUFFIXES + PDBX_SUFFIXES + AMBER_SUFFIXES)
         raise InputError(f"{path} is not a kind of structure file that can be read: use one of {known}.")
     file = _read_models(path)
-    atoms, positions = _atoms(file.topology), nanometers(file.positions)
+    atoms, positions = _atoms(file.topology, path), nanometers(file.positions)
     if not np.isfinite(positions).all():
         raise InputError(f"{path} holds coordinates that are not finite.")
     box = _box(file.topology.getPeriodicBoxVectors())
@@ -131,7 +141,7 @@ def read_prmtop(path: Path) -> tuple[app.AmberPrmtopFile, Structure]:
     """The file, and its atoms and bonds as a structure with no positions yet."""
     with reading(path, "Amber prmtop"):
         file = app.AmberPrmtopFile(str(path))
-    atoms = [replace(atom, residue=replace(atom.residue, chain="")) for atom in _atoms(file.topology)]
+    atoms = [replace(atom, residue=replace(atom.residue, chain="")) for atom in _atoms(file.topology, path)]
     graph = nx.empty_graph(len(atoms))
     graph.add_edges_from(bond for bond in _bonds(file.topology) if all(atoms[i].element for i in bond))
     box = _box(file.topology.getPeriodicBoxVectors())

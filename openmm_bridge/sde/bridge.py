@@ -1,6 +1,7 @@
 """The question asked of an SDE: from this start, at this target after this time."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from openmm_bridge.errors import InputError
 from openmm_bridge.sde.model import Sde
 from openmm_bridge.sde.targets import Point, Target, as_point, spelled
+
+MAX_STEPS = 10_000_000
 
 
 class Bridge:
@@ -20,10 +23,12 @@ class Bridge:
     def __init__(self, sde: Sde, start: Any, target: Any, horizon: float, steps: int = 500) -> None:
         self.sde, self.start = sde, as_point(start, "start")
         self.target = target if isinstance(target, Target) else Point(target)
-        if not 0 < horizon < math.inf:
+        if not 0 < horizon <= sys.float_info.max:
             raise InputError(f"horizon must be a positive time, not {horizon}.")
         if not isinstance(steps, int) or steps < 2:
             raise InputError(f"steps must be an integer of at least 2, not {steps!r}.")
+        if steps > MAX_STEPS:
+            raise InputError(f"steps must be at most {MAX_STEPS:,}: every step of every path is kept in memory.")
         for name, size in (("start", len(self.start)), ("target", self.target.dimension)):
             if size != sde.dimension:
                 raise InputError(f"The {name} has {size} coordinates, but the SDE has {sde.dimension}.")

@@ -5,6 +5,7 @@ import keyword
 import math
 import operator
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -103,7 +104,7 @@ class Vocabulary:
     def _parse(self, value: Any, place: str) -> Node:
         if not isinstance(value, str):
             numbers = value if isinstance(value, list) and value else [value]
-            if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers):
+            if not all(type(number) in (int, float) and abs(number) <= sys.float_info.max for number in numbers):
                 raise InputError(f"In {place}, {value!r} is neither finite numbers nor an expression.")
             return torch.tensor(value, dtype=torch.float64)
         try:

@@ -1,6 +1,7 @@
 """Where a bridge must be at the horizon, and the drift that takes Brownian motion there."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -15,7 +16,7 @@ def as_point(value: Any, name: str, *, finite: bool = True) -> Tensor:
     """A number or a list of numbers, as a float64 vector."""
     try:
         point = torch.atleast_1d(torch.as_tensor(value, dtype=torch.float64)).detach().clone()
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a list of numbers, not {value!r}.") from error
     if point.ndim != 1 or not len(point) or point.isnan().any() or (finite and point.isinf().any()):
         raise InputError(f"{name} must be a list of {'finite ' * finite}numbers, not {value!r}.")
@@ -95,7 +96,7 @@ class Ball(RegionTarget):
     def __init__(self, center: Any, radius: float) -> None:
         self.center, self.radius = as_point(center, "center"), radius
         self.dimension = len(self.center)
-        if not 0 < radius < math.inf:
+        if not 0 < radius <= sys.float_info.max:
             raise InputError(f"A ball needs a positive radius, not {radius}.")
 
     def __str__(self) -> str:
