@@ -94,11 +94,14 @@ def controlled_batch(control: Control, count: int, equilibration: int, rng: np.r
 
 
 def _frames_on_the_way(transition: Transition, paths: PathArrays) -> Array:
-    """A few frames, evenly chosen from those in neither state, or from all if there is none."""
-    values = transition.space.values(paths.x)
-    between = ~(transition.regions[0].contains(values) | transition.regions[1].contains(values))
-    rows = np.flatnonzero(between) if between.any() else np.arange(len(values))
-    return paths.x[rows[np.linspace(0, len(rows) - 1, CHECKED_FRAMES).astype(int)]]
+    """A few frames, as far apart as can be in the variables that define the states. So some lie on the barrier."""
+    columns = sorted({column for region in transition.regions for column in region.bounds})
+    points = (transition.space.values(paths.x) / transition.lengths)[:, columns]
+    rows, gaps = [], np.full(len(points), np.inf)
+    for _ in range(CHECKED_FRAMES):
+        rows.append(gaps.argmax())
+        gaps = np.minimum(gaps, np.linalg.norm(points - points[rows[-1]], axis=1))
+    return paths.x[rows]
 
 
 def sample(

@@ -3,11 +3,13 @@ import io
 from dataclasses import replace
 
 import numpy as np
+import openmm
 import pytest
 from openmm import app, unit
-from toys import chain, chain_terms, mean_of, path_values
+from toys import chain, chain_positions, chain_terms, mean_of, path_values
 
 import openmm_bridge as bridge
+from openmm_bridge.dynamics.batched.engine import BatchedEngine
 from openmm_bridge.equilibrium.walkers import draw_starts
 
 QUICK = bridge.SamplingSettings(equilibration=20)
@@ -67,6 +69,38 @@ def test_a_saved_control_is_plain_arrays_and_knows_its_system(chain_control, tmp
         bridge.Control.load(path, chain())
 
 
+def test_a_control_is_refused_for_another_end_state_but_not_for_another_start(chain_control, tmp_path):
+    chain_control.save(path := tmp_path / "control.npz")
+    with pytest.raises(bridge.InputError, match="trained to leave trans"):
+        bridge.Control.load(path, chain(back=True))
+    plain = chain()
+    gauche = bridge.State("gauche", chain_positions(np.pi / 2), {"a": [60, 120] * unit.degree})
+
+    def between(start, end):
+        return bridge.Transition(plain.system, plain.topology, plain.space.variables, start, end)
+
+    with pytest.raises(bridge.InputError, match="another state than gauche"):
+        bridge.sample(between(plain.start, gauche), chain_control, 1)
+    assert bridge.Control.load(path, between(gauche, plain.end)).horizon == chain_control.horizon
+
+
+def test_an_engine_that_is_wrong_only_on_the_barrier_gives_no_paths(chain_control, monkeypatch):
+    transition, energies = chain(), BatchedEngine.energies
+
+    def with_a_bump(engine, x):
+        return energies(engine, x) + 0.1 * (np.abs(np.cos(transition.space.values(x)[:, 0])) < 0.5)
+
+    monkeypatch.setattr(BatchedEngine, "energies", with_a_bump)
+    assert transition.engine.name == "batched"
+    with pytest.raises(bridge.InputError, match="Along the paths, the batched energies differ"):
+        bridge.sample(transition, chain_control, 16, bridge.SamplingSettings(equilibration=4, batch_size=16))
+
+
+def test_a_blow_up_is_blamed_on_the_time_step_that_was_given():
+    with pytest.raises(bridge.InputError, match="time step of 2000 fs"):
+        draw_starts(chain(timestep=2 * unit.picosecond), 4, np.random.default_rng(0), 4)
+
+
 def test_distances_and_shapes_can_be_the_variables():
     plain = chain()
     variables = [bridge.Distance("d", [0, 3]), bridge.RMSD("rmsd", range(4), plain.structures[1])]
@@ -119,4 +153,12 @@ class TestIntegrator:
         simulation, _ = self.simulation(chain_control, chain(chain_terms(barrier=15)))
         simulation.context.setPositions(chain().structures[0])
         with pytest.raises(bridge.InputError, match="different System"):
+            simulation.step(1)
+
+    def test_a_thermostat_is_refused(self, chain_control):
+        transition = chain()
+        transition.system.addForce(openmm.AndersenThermostat(300, 1))
+        simulation, _ = self.simulation(chain_control, transition)
+        simulation.context.setPositions(transition.structures[0])
+        with pytest.raises(bridge.InputError, match="AndersenThermostat"):
             simulation.step(1)
