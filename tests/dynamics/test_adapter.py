@@ -16,6 +16,7 @@ from openmm import app
 
 from openmm_bridge.dynamics import adapter
 from openmm_bridge.dynamics.adapter import make_engine, prepared
+from openmm_bridge.dynamics.batched import tables
 from openmm_bridge.errors import InputError
 
 both_engines = pytest.mark.parametrize("kind", ["batched", "openmm"])
@@ -194,3 +195,25 @@ assert "torch" not in sys.modules
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
     noise = alanine_engine("batched")[0].noise(np.random.default_rng(0), 3, 19)
     np.testing.assert_allclose(np.load(tmp_path / "noise.npy"), noise, rtol=0, atol=1e-5)
+
+
+def test_the_check_catches_a_soft_term_that_a_large_one_would_hide(monkeypatch):
+    system, positions = molecule()
+    add_torsion = tables._BondedTables.add_torsion
+
+    def slightly_high(self, *term):
+        add_torsion(self, *term[:-1], 1.0003 * term[-1])
+
+    monkeypatch.setattr(tables._BondedTables, "add_torsion", slightly_high)
+    for length in (0.1, 1.9):  # a strain that no motion relaxes
+        first(system, openmm.HarmonicBondForce).addBond(0, 21, length, 1e3)
+    engine = make_engine(system, positions, BATH)
+    assert (engine.name, "in PeriodicTorsionForce" in engine.reason) == ("openmm", True)
+
+
+@pytest.mark.skipif(not hasattr(openmm, "PythonForce"), reason="this OpenMM has no PythonForce")
+def test_a_python_force_on_a_local_function_gets_a_remedy():
+    system, positions = molecule()
+    system.addForce(openmm.PythonForce(lambda state: (0.0, np.zeros((22, 3)))))
+    with pytest.raises(InputError, match="top level of a module"):
+        make_engine(system, positions, BATH)

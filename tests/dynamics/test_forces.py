@@ -1,13 +1,19 @@
 """The batched engine's forces and energies against OpenMM's Reference platform."""
 
+import copy
+import re
+
 import numpy as np
 import openmm
 import pytest
 from dynamics.cases import AMBER14, AMBER19, BATH, molecule, reference, thermal
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from openmm import app
+from openmm.app.internal import customgbforces
 
 from openmm_bridge.dynamics.adapter import make_engine
+from openmm_bridge.errors import InputError
 
 BUILT_IN_OBC = ("amber99sbildn.xml", "amber99_obc.xml")
 SALT = {"implicitSolventKappa": 1.3}
@@ -122,3 +128,89 @@ def test_clashing_frames_have_useless_energies_and_spoil_no_others(kind):
     energies = engine.energies(x)
     assert not (energies[1:4] < 1e6).any()
     np.testing.assert_allclose(energies[[0, 4]], reference(system, x[:1])[1][0], atol=1e-2)
+
+
+def solvent_of(model, symbols, residue):
+    """A System of nothing but a solvent model, with OpenMM's standard parameters for these elements."""
+    system, topology, force = openmm.System(), app.Topology(), model(SA="ACE")
+    residue = topology.addResidue(residue, topology.addChain())
+    atoms = [topology.addAtom(symbol, app.Element.getBySymbol(symbol), residue) for symbol in symbols]
+    for atom in atoms[1:]:
+        topology.addBond(atoms[0], atom)
+    for index, parameters in enumerate(model.getStandardParameters(topology)):
+        system.addParticle(12)
+        force.addParticle([0.5 * (-1) ** index, *parameters])
+    force.finalize()
+    system.addForce(force)
+    return system
+
+
+@pytest.mark.parametrize(
+    ("model", "residue"),
+    [("OBC1", "LIG"), ("OBC2", "LIG"), ("GBn", "LIG"), ("GBn2", "LIG"), ("GBn2", "DA")],
+)
+def test_solvent_matches_for_every_element_with_parameters(model, residue):
+    symbols = [element.symbol for element in customgbforces._SCREEN_PARAMETERS if element] + ["Cl", "Br"]
+    system = solvent_of(getattr(customgbforces, f"GBSA{model}Force"), symbols, residue)
+    rng, grid = np.random.default_rng(0), 0.17 * np.array(list(np.ndindex(3, 2, 2)))
+    x = np.array([rng.permutation(grid)[: len(symbols)] for _ in range(48)])
+    assert_matches(system, x + rng.normal(0, 0.015, x.shape))
+
+
+def test_sulfur_matches_at_every_distance_whatever_shares_its_block():
+    system = solvent_of(customgbforces.GBSAGBn2Force, ["S", "H"], "LIG")
+    x = np.zeros((64, 2, 3))
+    x[:, 1, 0] = np.linspace(0.1, 0.8, len(x))
+    assert_matches(system, x)
+    engine = make_engine(system, x[0], BATH, engine="batched")
+    alone = np.concatenate([engine.energies(frame[None]) for frame in x])
+    np.testing.assert_allclose(engine.energies(x), alone, rtol=0, atol=1e-3)
+
+
+# Every option of every covered force, with arguments that are not its default.
+OPTIONS = {
+    "setCutoffDistance": [0.3],
+    "setEwaldErrorTolerance": [1e-2],
+    "setExceptionsUsePeriodicBoundaryConditions": [True],
+    "setForceGroup": [7],
+    "setIncludeDirectSpace": [False],
+    "setLJPMEParameters": [3.0, 8, 8, 8],
+    "setName": ["other"],
+    "setPMEParameters": [3.0, 8, 8, 8],
+    "setReactionFieldDielectric": [2.0],
+    "setReciprocalSpaceForceGroup": [3],
+    "setSoluteDielectric": [3.0],
+    "setSolventDielectric": [20.0],
+    "setSurfaceAreaEnergy": [9.0],
+    "setSwitchingDistance": [0.2],
+    "setUseDispersionCorrection": [False],
+    "setUseSwitchingFunction": [True],
+    "addExclusion": [0, 5],
+}
+UNCOVERED_OPTIONS = {"setNonbondedMethod": [1], "setUsesPeriodicBoundaryConditions": [True]}
+TERM_SETTERS = r"set(Bond|Angle|Torsion|Map|Particle|Exception|Exclusion|Global|PerParticle|Computed|Energy|Function)"
+
+
+@pytest.mark.parametrize("files", [BUILT_IN_OBC, (*AMBER19, "implicit/obc2.xml")])
+def test_every_option_of_every_covered_force_is_followed_or_refused(files):
+    whole, positions = molecule("alanine", files)
+    whole.setDefaultPeriodicBoxVectors(*(0.7 * np.eye(3)).tolist())
+    x = positions + 0.005 * np.random.default_rng(0).standard_normal((2, *positions.shape))
+    for index, force in enumerate(whole.getForces()):
+        setters = {name for name in dir(force) if name.startswith("set") and not re.match(TERM_SETTERS, name)}
+        assert setters <= {*OPTIONS, *UNCOVERED_OPTIONS}, "OpenMM has a new option"
+        system = copy.deepcopy(whole)
+        for other in reversed(range(whole.getNumForces())):
+            if other != index:
+                system.removeForce(other)
+        # The options add up, and those that empty a force come last.
+        for name in sorted(OPTIONS.keys() & dir(force), key=lambda name: name == "setIncludeDirectSpace"):
+            if name == "setIncludeDirectSpace":
+                assert_matches(system, x)
+            getattr(system.getForce(0), name)(*OPTIONS[name])
+        assert_matches(system, x)
+        for name in UNCOVERED_OPTIONS.keys() & setters:
+            changed = copy.deepcopy(system)
+            getattr(changed.getForce(0), name)(*UNCOVERED_OPTIONS[name])
+            with pytest.raises(InputError, match=r"cutoff|periodic"):
+                make_engine(changed, positions, BATH, engine="batched", confirm=False)

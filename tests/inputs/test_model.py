@@ -1,4 +1,5 @@
 import io
+import shutil
 
 import numpy as np
 import openmm
@@ -20,7 +21,7 @@ from inputs.samples import (
 from openmm import app, unit
 
 from openmm_bridge.errors import InputError
-from openmm_bridge.inputs.job import load_job
+from openmm_bridge.inputs.job import find_job, load_job
 
 XML_JOB = with_system('xml = "system.xml"')
 PRMTOP_KEY = f"prmtop = '{PRMTOP}'"
@@ -167,3 +168,22 @@ def test_a_box_of_water_gets_pme_and_its_virtual_sites(tmp_path, wet, water):
 def test_faults_of_a_solvated_job_are_named(tmp_path, wet, keys, side, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, with_system(keys), wet[0], edited(wet[1], ("CRYST1   18.000", f"CRYST1   {side}")))
+
+
+@pytest.mark.parametrize("field", ["amber99sbildn.xml", "amber14-all.xml"])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_impropers_are_those_that_openmm_builds_from_the_start_file(tmp_path, field, backwards):
+    shutil.copytree(find_job("proline").parent, tmp_path, dirs_exist_ok=True)
+    source, start = tmp_path / "job.toml", tmp_path / "trans.pdb"
+    source.write_text(edited(source.read_text(), ("amber14-all.xml", field)))
+    if backwards:  # within each residue
+        lines = atom_lines(start.read_text())[::-1]
+        start.write_text("".join(sorted(lines, key=lambda line: line[22:26])))
+    pdb, job = app.PDBFile(str(start)), load_job(source)
+    system = app.ForceField(field).createSystem(pdb.topology, constraints=app.HBonds)
+    positions = pdb.getPositions(asNumpy=True).value_in_unit(unit.nanometer)
+    own = job.transition.structures[0]
+    order = np.linalg.norm(own[:, None] - positions, axis=2).argmin(axis=1)
+    for bent in positions + np.random.default_rng(0).normal(0, 0.01, (3, *positions.shape)):
+        assert energy(job.transition.system, bent[order]) == pytest.approx(energy(system, bent), abs=1e-6)
+    assert load_job(job.save(tmp_path / "run")).transition.fingerprint() == job.transition.fingerprint()

@@ -1,20 +1,30 @@
 """The command line and the run folder, as users meet them."""
 
 import csv
+import itertools
 import json
+import os
+import resource
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import mdtraj
 import numpy as np
+import psutil
 import pytest
+import torch
 from filelock import FileLock
 from mdtraj.formats import HDF5TrajectoryFile
 from toys import QUICK, write_chain_job
 
-from openmm_bridge import cli
+import openmm_bridge as bridge
+from openmm_bridge import cli, progress
+from openmm_bridge.control import training
+from openmm_bridge.pipeline import stages
+from openmm_bridge.workers import allowed_cores
 
 
 @pytest.fixture
@@ -151,6 +161,84 @@ def test_bad_input_gives_one_message_and_the_mended_job_runs(command, tmp_path, 
     assert (status, "Training stalled" in error) == (3, True)  # one round is too few, and the run says so
 
 
+def test_a_given_control_that_stalled_says_so(command, chain_run, tmp_path):
+    job = write_chain_job(tmp_path)
+    control = bridge.Control.load(chain_run / "control.npz", bridge.load_job(job).transition)
+    replace(control, reviews=[review | {"hit_fraction": 0.1} for review in control.reviews]).save("stalled.npz")
+    status, _, error = command("train", job, "--control", "stalled.npz")
+    assert (status, "Training stalled" in error) == (3, True)
+
+
+def test_controlled_frames_are_stored_once(chain_run):
+    with HDF5TrajectoryFile(chain_run / "controlled.h5") as file:
+        frames = file.read()
+    stored = [path.read_bytes() for path in chain_run.rglob("*") if path.is_file()]
+    for node in (frames.coordinates, frames.velocities):
+        assert sum(node[-1].tobytes() in content for content in stored) == 1
+
+
+def test_damaged_files_are_made_again(command, chain_run, copied_run):
+    batches = sorted(copied_run.glob("work/**/*.npz"))
+    for path in (batches[0], batches[-3], *(copied_run / n for n in ("control.npz", "controlled.h5", "summary.json"))):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    status, _, error = command("report", copied_run)
+    assert (status, "summary.json is damaged" in error, "Run the job again" in error) == (2, True, True)
+    assert command("run", copied_run)[0] == 0
+    for name in ("controlled.csv", "paths.csv"):
+        assert (copied_run / name).read_bytes() == (chain_run / name).read_bytes()
+    np.testing.assert_array_equal(*(mdtraj.load(run / "controlled.h5").xyz for run in (copied_run, chain_run)))
+    assert json.loads((copied_run / "summary.json").read_text()).keys() >= {"training", "controlled", "rate"}
+
+
+def test_a_log_shows_progress_as_it_is_made(capsys):
+    with progress.shown_progress() as show:
+        for done in range(1, 51):
+            show("Training", done, 100, "90% hits")
+        lines = capsys.readouterr().err.splitlines()
+    assert [line.partition("] ")[2] for line in lines] == [
+        f"Training: {done} of 100; 90% hits" for done in (1, 10, 20, 30, 40, 50)
+    ]
+    slow = progress.LogLines(clock=itertools.count(0, 40).__next__)
+    for done in range(5):
+        slow("Exact ensemble", done, 1000, "")
+    assert [line[:9] for line in capsys.readouterr().err.splitlines()] == ["[0:00:40]", "[0:02:00]", "[0:03:20]"]
+
+
+def test_threads_limit_every_stage_and_the_libraries(command, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+
+    def report_limits(*arguments):
+        raise bridge.InputError(f"{allowed_cores()} and {os.environ['OPENMM_CPU_THREADS']}")
+
+    monkeypatch.setattr(stages, "_run_molecule", report_limits)
+    assert "1 and 1" in command("run", "alanine-dipeptide", "--threads", 1)[2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_the_memory_check_knows_the_limit_of_the_process(command, tmp_path):
+    job = write_chain_job(tmp_path, 'horizon = "500 ps"\n[training]\npaths = 32')  # about 1.2 GB
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, before[1]))
+    try:
+        status, _, error = command("train", job)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+    assert (status, "needs about 1.2 GB of memory" in error) == (2, True), error
+
+
+def test_the_memory_check_is_repeated_for_the_horizon_that_training_chooses(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_horizon", lambda *arguments: 1e7)
+    status, _, error = command("train", write_chain_job(tmp_path, "[training]\npaths = 8\nequilibration = 4"))
+    assert (status, "GB of memory" in error) == (2, True), error
+
+
+@pytest.mark.parametrize("allocate", [np.empty, torch.empty])
+def test_memory_that_runs_out_later_gives_one_message(command, monkeypatch, allocate):
+    monkeypatch.setattr(stages, "run", lambda *arguments: allocate(2**55))
+    status, _, error = command("run", "double-well")
+    assert (status, "Memory ran out" in error) == (2, True), error
+
+
 def test_a_file_from_a_later_release_is_refused(command, copied_run):
     manifest = copied_run / "run.json"
     manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 3'))
@@ -159,7 +247,10 @@ def test_a_file_from_a_later_release_is_refused(command, copied_run):
 
 
 def test_check_and_systems(command):
-    assert "Engine: batched" in command("check", "alanine-dipeptide")[1]
+    printed = command("check", "alanine-dipeptide")[1]
+    assert "Engine: batched" in printed
+    assert "Estimated time" in printed
+    assert "Estimated time" in command("check", "double-well")[1]
     assert {"proline", "double-well"} <= {line.split()[0] for line in command("systems")[1].splitlines()}
     assert not Path("runs").exists()
 
