@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import runpy
+import sys
 from types import SimpleNamespace
 
 import mdtraj
@@ -123,6 +124,10 @@ def test_the_deeptime_example_agrees_with_brute_force(chain_run, plain, capsys):
     assert abs(value - plain[0]) < 3.5 * np.hypot(error, plain[1]) < 0.6 * plain[0]
 
 
+needs_openpathsampling = pytest.mark.skipif(sys.version_info >= (3, 12), reason="no release installs beside NumPy 2")
+
+
+@needs_openpathsampling
 @pytest.mark.parametrize("stem", ["paths", "controlled"])
 def test_openpathsampling_takes_an_exported_path_as_its_first(chain_run, transition, tmp_path, stem):
     out = export(chain_run, "openpathsampling", tmp_path / "out", controlled=stem == "controlled", limit=4)
@@ -137,6 +142,7 @@ def test_openpathsampling_takes_an_exported_path_as_its_first(chain_run, transit
     np.testing.assert_array_equal(velocities, stored.velocities[start : start + len(angles)])
 
 
+@needs_openpathsampling
 def test_the_openpathsampling_example_moves_on_from_the_first_path(chain_run, capsys, monkeypatch):
     monkeypatch.setattr("openpathsampling.rng.DEFAULT_RNG", np.random.default_rng(0))
     example("openpathsampling_tps").main(chain_run)
