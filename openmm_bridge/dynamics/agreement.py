@@ -55,8 +55,9 @@ def _reference(system: openmm.System, x: Array) -> tuple[Array, Array]:
 
 
 def _compare(engine: Engine, x: Array, forces: Array, energies: Array, least_force: float, part: str = "") -> float:
-    """Return the forces' relative error. Each frame has its own scale, so a strained one hides nothing in another."""
-    force_scales = np.abs(forces).max(axis=(1, 2), initial=least_force)
+    """Return the forces' relative error. A strained frame sets no scale for the others, so it hides nothing."""
+    largest = np.abs(forces).max(axis=(1, 2), initial=least_force)
+    force_scales = np.maximum(largest, np.median(largest))  # a lone stiff bond keeps its rounding error at rest
     force_error = np.max(np.abs(engine.forces(x) - forces).max(axis=(1, 2)) / force_scales)
     energy_scales = np.abs(energies) + x.shape[1] * engine.bath.kt
     energy_error = np.max(np.abs(engine.energies(x) - energies) / energy_scales)

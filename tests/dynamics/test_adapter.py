@@ -217,3 +217,12 @@ def test_a_python_force_on_a_local_function_gets_a_remedy():
     system.addForce(openmm.PythonForce(lambda state: (0.0, np.zeros((22, 3)))))
     with pytest.raises(InputError, match="top level of a module"):
         make_engine(system, positions, BATH)
+
+
+def test_the_check_passes_a_stiff_bond_in_a_frame_where_it_is_at_rest():
+    system, bond = openmm.System(), openmm.HarmonicBondForce()
+    bond.addBond(system.addParticle(12), system.addParticle(12), 0.11, 1e6)
+    system.addForce(bond)
+    x = np.zeros((41, 2, 3))
+    x[:, 1] = np.linspace(0.107, 0.113, len(x))[:, None] * [0.48, 0.6, 0.64]
+    adapter.confirm_on(make_engine(system, x[0], BATH, engine="batched"), system, x)
