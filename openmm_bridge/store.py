@@ -1,5 +1,6 @@
 """Where stages keep finished pieces of work, so that a run can resume."""
 
+import hashlib
 import json
 import os
 import zipfile
@@ -78,6 +79,16 @@ def as_text(value: Any) -> Array:
 
 def from_text(array: Array) -> Any:
     return json.loads(str(array))
+
+
+def digest(*parts: Any) -> str:
+    """A short name for all that a stored piece of work depends on: records, and whatever else has a faithful repr."""
+    whole = hashlib.sha256()
+    for item in parts:
+        arrays = item.items() if isinstance(item, dict) else [("", np.array(repr(item)))]
+        for name, array in arrays:
+            whole.update(name.encode() + np.asarray(array).tobytes())
+    return whole.hexdigest()[:12]
 
 
 def nest(prefix: str, record: Mapping[str, Any]) -> Record:

@@ -19,15 +19,13 @@ from openmm_bridge.errors import InputError
 from openmm_bridge.molecule.chemistry import Molecule
 from openmm_bridge.molecule.graph import bond_graph, make_whole
 from openmm_bridge.molecule.rotors import Rotor
+from openmm_bridge.store import digest
 from openmm_bridge.units import positive
-from openmm_bridge.variables.kinds import Angle, Torsion, Variable
-from openmm_bridge.variables.soft import SoftDirections
+from openmm_bridge.variables.kinds import TorchVariable, Variable
 from openmm_bridge.variables.space import Region, Space, State
 
 MAX_VARIABLES = 64
 MAX_ATOMS = 200_000
-ADDED_TORSIONS = 6
-ADDED_ANGLES = 4
 FRAME_INTERVAL = 0.01  # ps
 OUTSIDE, START, END = -1, 0, 1  # labels of frames. The states to avoid follow END
 
@@ -166,45 +164,9 @@ class Transition:
     def solute(self) -> Array:
         return self.molecule.atoms
 
-    @cached_property
-    def full_space(self) -> Space:
-        """The user's variables, then the soft ones beside them: a change is cheaper when those give way too."""
-        variables = self.space.variables
-        named = {frozenset(v.atoms[1:3]) for v in variables if isinstance(v, Torsion)}
-        centres = {atom for v in variables for atom in (v.atoms[1:3] if isinstance(v, Torsion) else v.atoms)}
-        distance = nx.multi_source_dijkstra_path_length(self.graph, centres)
-        others = [rotor for rotor in self.rotors if not rotor.light and frozenset(rotor.bond) not in named]
-        others.sort(key=lambda rotor: sum(distance[atom] for atom in rotor.bond))
-        added = [Torsion("torsion " + "-".join(map(str, r.atoms)), r.atoms) for r in others[:ADDED_TORSIONS]]
-        return Space([*variables, *added, *self._bends(), *self._puckers()], self.box)
-
-    def _bends(self) -> list[Angle]:
-        """The angles within the user's torsions about rotatable bonds, those that define states first."""
-        limited = {column for region in self.regions for column in region.bounds}
-        ordered = [v for _, v in sorted(enumerate(self.space.variables), key=lambda item: item[0] not in limited)]
-        torsions = [
-            tuple(v.atoms) for v in ordered if isinstance(v, Torsion) and any(r.hinge_of(v.atoms) for r in self.rotors)
-        ]
-        angles = dict.fromkeys(min(three, three[::-1]) for atoms in torsions for three in (atoms[:3], atoms[1:]))
-        return [Angle("angle " + "-".join(map(str, atoms)), atoms) for atoms in list(angles)[:ADDED_ANGLES]]
-
-    def _puckers(self) -> list[Torsion]:
-        """How far from flat the three-bonded atoms are, on each bond whose torsion defines a state."""
-        limited = [self.space.variables[column] for region in self.regions for column in region.bounds]
-        centres = sorted(
-            {atom for variable in limited if isinstance(variable, Torsion) for atom in variable.atoms[1:3]}
-        )
-        flat = {centre: sorted(self.graph[centre]) for centre in centres if self.graph.degree[centre] == 3}
-        return [Torsion(f"pucker {centre}", [a, b, centre, c]) for centre, (a, b, c) in flat.items()]
-
     @property
     def rotors(self) -> list[Rotor]:
         return self.molecule.rotors
-
-    @cached_property
-    def directions(self) -> SoftDirections:
-        """The soft directions of `full_space`."""
-        return SoftDirections.choose(self.full_space, self.rotors, self.solute, self.engine.masses, self.structures)
 
     @cached_property
     def lengths(self) -> Array:
@@ -220,10 +182,15 @@ class Transition:
     def frame_interval(self) -> float:
         return self.frame_steps * self.bath.timestep
 
-    def identity(self, positions: Array) -> dict[str, str]:
-        """What a control is tied to, with the System probed at `positions`."""
-        variables = [(type(variable).__name__, variable.atoms) for variable in self.full_space.variables]
-        return {"system": system_digest(self.system, positions), "set of variables": json.dumps(variables)}
+    def work_key(self) -> str:
+        """A digest of all that a stored batch depends on: the fingerprint, the engine, and the user's own functions."""
+        in_torch = [variable for variable in self.space.variables if isinstance(variable, TorchVariable)]
+        probes = self.structures + 0.01 * np.sin(np.arange(self.structures.size) ** 2).reshape(self.structures.shape)
+        measured = [
+            (variable.period, [f"{value:.4g}" for value in variable.values(probes.astype(np.float32))])
+            for variable in in_torch
+        ]
+        return digest(self.fingerprint(), self.engine.name, measured)
 
     def fingerprint(self) -> str:
         """A digest of the physics and the question, which changes whenever a result would."""

@@ -1,6 +1,8 @@
 """A control for a molecule: the network's gradient, turned into a shift of the noise along the soft directions."""
 
+import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.control.steering import steering
 from openmm_bridge.dynamics.systems import system_digest
 from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import Features, ValueNetwork
@@ -16,25 +19,36 @@ from openmm_bridge.learning.rollout import Step
 from openmm_bridge.learning.trainer import load_weights, weights_of
 from openmm_bridge.store import Record, as_text, from_text, nest, part, read_record, write_record
 from openmm_bridge.transition import Transition
-from openmm_bridge.variables.soft import Modes
+from openmm_bridge.variables.kinds import Variable
+from openmm_bridge.variables.soft import Modes, SoftDirections
+from openmm_bridge.variables.space import Space
 
 FRAMES_HELD = 2  # the control is refreshed after this many frames
 AIMED = 0.85  # the share of the horizon by which training wants paths to arrive
 
 
-def features_of(transition: Transition) -> Features:
+def features_of(transition: Transition, space: Space) -> Features:
     """Inputs on which the two structures lie about two units apart."""
-    space = transition.full_space
     return Features(space.periods, space.values(transition.structures).mean(0), space.lengths(transition.structures))
 
 
-def _check_identity(about: dict[str, Any], probe: Array, transition: Transition, source: object) -> None:
-    identity, former = transition.identity(probe), transition.former_system
-    if former is not None and about["system"] == system_digest(former, probe):
-        del identity["system"]  # only impropers differ, and weights are exact under any control
-    for name, value in identity.items():
-        if about[name] != value:
-            raise InputError(f"{source} was trained with a different {name}. Use its own job, or train anew.")
+def _listed(variables: Sequence[Variable]) -> list[list[Any]]:
+    return [[type(variable).__name__, list(variable.atoms)] for variable in variables]
+
+
+def _added_variables(about: dict[str, Any], probe: Array, transition: Transition, source: object) -> list[list[int]]:
+    """The atoms of the variables that a saved control reads after the user's, if it belongs to this transition."""
+    # A former System differs only in impropers, and weights are exact under any control.
+    systems = filter(None, (transition.system, transition.former_system))
+    if all(about["system"] != system_digest(system, probe) for system in systems):
+        raise InputError(f"{source} was trained with a different system. Use its own job, or train anew.")
+    listed, own = json.loads(about["set of variables"]), _listed(transition.space.variables)
+    users = listed[: about.get("user's variables", len(own))]  # format version 1 does not say how many they are
+    added = listed[len(users) :]
+    fitting = all(kind in ("Angle", "Torsion") and set(atoms) <= set(transition.solute) for kind, atoms in added)
+    if users != own or not fitting:
+        raise InputError(f"{source} was trained with a different set of variables. Use its own job, or train anew.")
+    return [atoms for _, atoms in added]
 
 
 def _check_direction(record: Record, transition: Transition, source: object) -> None:
@@ -70,11 +84,18 @@ class Control:
     """
 
     transition: Transition
+    directions: SoftDirections = field(repr=False)
     network: ValueNetwork
     horizon: float
     history: list[dict[str, float]] = field(default_factory=list, repr=False)  # of each round of training
     reviews: list[dict[str, float]] = field(default_factory=list, repr=False)  # trials on fresh paths along the way
     target: Array | None = field(default=None, repr=False)  # the structure it was trained to reach; None: the end's
+    survey: Array | None = field(default=None, repr=False)  # the free energies that training found, as a Bias has them
+
+    @property
+    def best_hits(self) -> float:
+        """The highest share of hits in a review, or 1 for a control that had none."""
+        return max((review["hit_fraction"] for review in self.reviews), default=1.0)
 
     @property
     def hold_steps(self) -> int:
@@ -101,7 +122,7 @@ class Control:
 
     def push(self, left: float, x: Array, v: Array) -> Push:
         """The shift at (x, v), with `left` ps on the network's clock."""
-        directions, bath = self.transition.directions, self.transition.bath
+        directions, bath = self.directions, self.transition.bath
         modes, root_kt = directions.modes(x), math.sqrt(bath.kt)
         momenta = modes.components(v.astype(np.float32, copy=False), directions.root_masses) / root_kt
         inputs = np.full(len(x), left, np.float32), modes.values, momenta
@@ -117,20 +138,34 @@ class Control:
         about: dict[str, object] = {"horizon": self.horizon, "width": self.network.layers[0].out_features}
         about |= {"history": self.history, "reviews": self.reviews}
         probe = self.transition.structures[0]
-        about |= self.transition.identity(probe)
+        about |= {
+            "system": system_digest(self.transition.system, probe),
+            "set of variables": json.dumps(_listed(self.directions.space.variables)),
+            "user's variables": len(self.transition.space),
+            "elastic": self.directions.elasticity is not None,
+        }
         target = self.transition.structures[1] if self.target is None else self.target
-        return {"about": as_text(about), "probe": probe, "target": target, **nest("network", weights_of(self.network))}
+        record = {
+            "about": as_text(about),
+            "probe": probe,
+            "target": target,
+            **nest("network", weights_of(self.network)),
+        }
+        return record if self.survey is None else record | {"survey": self.survey}
 
     @classmethod
     def from_record(cls, record: Record, transition: Transition, source: object = "The control") -> "Control":
         if "probe" not in record:
             raise InputError(f"{source} does not hold a molecule's control.")
         about = from_text(record["about"])
-        _check_identity(about, record["probe"], transition, source)
+        added = _added_variables(about, record["probe"], transition, source)
         _check_direction(record, transition, source)
-        network = ValueNetwork(features_of(transition), about["horizon"], about["width"], np.random.default_rng(0))
+        directions = steering(transition, added, about.get("elastic", False))
+        features = features_of(transition, directions.space)
+        network = ValueNetwork(features, about["horizon"], about["width"], np.random.default_rng(0))
         load_weights(network, part("network", record))
-        return cls(transition, network, about["horizon"], about["history"], about["reviews"], record.get("target"))
+        trained = about["horizon"], about["history"], about["reviews"]
+        return cls(transition, directions, network, *trained, record.get("target"), record.get("survey"))
 
     def save(self, path: str | Path) -> None:
         """Write the control as plain arrays."""

@@ -28,6 +28,7 @@ MEMORY = 0.15  # ps that a target looks ahead. Longer is noisier; shorter sees t
 LEVER = 0.07  # ps: an error in the position's costate counts as what it does to the momentum's in this time
 ROUNDING = 1.1  # the penalty turns quadratic within this distance, since the last stretch runs downhill unaided
 FREE_SHARE = 0.1  # of the penalty, in the end, for a variable that the end state leaves free
+NO_HITS = 0.02
 SMALL_COST = 30.0  # nats/ps: errors in a weaker control than this are no longer measured against its size
 
 
@@ -82,7 +83,7 @@ class MolecularProblem:
         self, control: Control, start: Array, rng: np.random.Generator, progress: float
     ) -> tuple[list[Array], Outcome]:
         transition, root_kt = control.transition, math.sqrt(control.transition.bath.kt)
-        directions = transition.directions
+        directions = control.directions
         steps = [step for _, step in simulate(_Recorded(control), start, rng)]
         pushes, tapes = zip(*(step.memo for step in steps), strict=True)
 
@@ -135,6 +136,6 @@ class MolecularProblem:
         return _joined(self._each_shard(self._sample, network, len(self.starts), rng))
 
     def adapt(self, network: ValueNetwork, hit_fraction: float, progress: float) -> None:
-        """Pull harder if paths still fall short once the network has had time to learn."""
-        if progress > 0.25:
+        """Pull harder if paths still fall short once the network has had time to learn, and sooner if none arrives."""
+        if progress > (0.25 if hit_fraction > NO_HITS else 0):
             network.pull *= float(np.interp(hit_fraction, [0.2, 0.9, 0.97], [1.6, 1.15, 1.0]))

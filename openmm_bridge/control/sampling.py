@@ -12,10 +12,11 @@ from openmm_bridge.control.molecular import Control, Steered
 from openmm_bridge.dynamics.adapter import confirm_on
 from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.learning.rollout import simulate
+from openmm_bridge.learning.trainer import weights_of
 from openmm_bridge.learning.weights import Weights
 from openmm_bridge.paths import PathArrays, StoredPaths
 from openmm_bridge.settings import SamplingSettings
-from openmm_bridge.store import Record, Store, nest, part
+from openmm_bridge.store import Record, Store, digest, nest, part
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
@@ -30,6 +31,7 @@ class ControlledPaths(StoredPaths):
     """
 
     transition: Transition
+    survey: Array | None = field(repr=False)  # of their control
     log_weights: Array = field(repr=False)  # log of physical over controlled path density
     reactive: Array = field(repr=False)
     _store: Store = field(repr=False)
@@ -95,13 +97,23 @@ def controlled_batch(control: Control, count: int, equilibration: int, rng: np.r
 
 def _frames_on_the_way(transition: Transition, paths: PathArrays) -> Array:
     """A few frames, as far apart as can be in the variables that define the states. So some lie on the barrier."""
-    columns = sorted({column for region in transition.regions for column in region.bounds})
-    points = (transition.space.values(paths.x) / transition.lengths)[:, columns]
+    points = (transition.space.values(paths.x) / transition.lengths)[:, transition.limited]
     rows, gaps = [], np.full(len(points), np.inf)
     for _ in range(CHECKED_FRAMES):
         rows.append(gaps.argmax())
         gaps = np.minimum(gaps, np.linalg.norm(points - points[rows[-1]], axis=1))
     return paths.x[rows]
+
+
+def _batch_size(control: Control, settings: SamplingSettings) -> int:
+    transition = control.transition
+    return settings.batch_for(24 * transition.system.getNumParticles() * control.horizon / transition.frame_interval)
+
+
+def batch_folder(control: Control, settings: SamplingSettings, seed: int) -> str:
+    """Where a store keeps the batches of this control, these settings and this seed."""
+    steered = control.transition.work_key(), weights_of(control.network), control.horizon
+    return "controlled-" + digest(*steered, _batch_size(control, settings), settings.equilibration, seed)
 
 
 def sample(
@@ -117,8 +129,8 @@ def sample(
     settings, workplace = settings or SamplingSettings(), workplace or Workplace()
     n_paths = settings.n_paths if n_paths is None else SamplingSettings(n_paths=n_paths).n_paths
     control = Control.from_record(control.to_record(), transition)  # checks that they belong together
-    count = settings.batch_for(24 * transition.system.getNumParticles() * control.horizon / transition.frame_interval)
-    names = [f"controlled/{index:06d}" for index in range(math.ceil(n_paths / count))]
+    count, folder = _batch_size(control, settings), batch_folder(control, settings, seed)
+    names = [f"{folder}/{index:06d}" for index in range(math.ceil(n_paths / count))]
 
     def arguments(index: int) -> tuple[Control, int, int, np.random.Generator]:
         return control, count, settings.equilibration, generator(seed, "controlled", index)
@@ -127,6 +139,6 @@ def sample(
     records = (workplace.store[name] for name in names)
     columns = zip(*((record["log_weights"], record["reactive"]) for record in records), strict=True)
     log_weights, reactive = (np.concatenate(column)[:n_paths] for column in columns)
-    paths = ControlledPaths(transition, log_weights, reactive, workplace.store, names)
+    paths = ControlledPaths(transition, control.survey, log_weights, reactive, workplace.store, names)
     confirm_on(transition.engine, transition.system, _frames_on_the_way(transition, paths.first_batch()))
     return paths

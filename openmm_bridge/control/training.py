@@ -10,6 +10,7 @@ from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import Control, features_of
 from openmm_bridge.control.problem import SHARDS, MolecularProblem
 from openmm_bridge.control.route import Route
+from openmm_bridge.control.steering import steering
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.equilibrium.survey import survey
@@ -17,11 +18,15 @@ from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.learning.trainer import Schedule, fit
 from openmm_bridge.settings import TrainingSettings
-from openmm_bridge.store import Record
+from openmm_bridge.store import Record, digest
 from openmm_bridge.transition import Transition
-from openmm_bridge.workers import Workplace
+from openmm_bridge.variables.soft import SoftDirections
+from openmm_bridge.workers import Workplace, limited_to
 
 SMALL_MOLECULE = 45  # atoms
+SHORTEST_HORIZON, LONGEST_HORIZON = 2.0, 10.0  # ps
+RING_HORIZON = 4.0  # ps, at least: a ring passes through other puckers, and has to cool in the last
+ENOUGH_HITS = 0.92  # with fewer, a horizon that was chosen here is doubled
 BIN_ENTROPY = 3.0  # kT by which even the lowest bin of a profile lies above zero
 
 
@@ -37,13 +42,23 @@ def _survey(transition: Transition, settings: TrainingSettings, seed: int, workp
     return {"starts": np.concatenate(starts), "profiles": surveyed.heights}
 
 
-def _horizon(transition: Transition, route: Route, starts: Array) -> float:
+def _horizon(transition: Transition, directions: SoftDirections, route: Route, starts: Array) -> float:
     """Time enough to cover the route at thermal speed a few times over, and to keep friction's toll small."""
     limited = list(transition.regions[1].bounds)
-    modes = transition.directions.modes(starts[:32, 0].copy())
+    modes = directions.modes(starts[:32, 0].copy())
     speeds = np.sqrt(np.square(modes.slopes).sum(2).mean(0) * transition.bath.kt)[limited]
     flight = np.linalg.norm(np.abs(route.remaining(modes.values)).mean(0)[limited] / (speeds + 1e-6))
-    return float(np.clip(round(2 * max(2.2 * flight, transition.bath.friction * flight**2 / 5)) / 2, 2, 10))
+    wanted = round(2 * max(2.2 * flight, transition.bath.friction * flight**2 / 5)) / 2
+    return float(np.clip(wanted, RING_HORIZON if directions.elasticity else SHORTEST_HORIZON, LONGEST_HORIZON))
+
+
+def _penalty_slope(transition: Transition, barrier: float) -> float:
+    """The first slope of the terminal penalty, for a barrier of this height in kT."""
+    # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
+    # the soft modes leaks into the stiff ones faster than the bath takes it.
+    slope = max(barrier - BIN_ENTROPY, 4.0) * (4.6 + 3.8 / transition.bath.friction)
+    # In a long chain, the push also has to move or bend the rest of the molecule within the horizon.
+    return slope * float(np.clip((len(transition.solute) / SMALL_MOLECULE) ** 2, 1, 8))
 
 
 def _device(name: str) -> torch.device:
@@ -67,22 +82,30 @@ def train(
     """
     settings, workplace = settings or TrainingSettings(), workplace or Workplace()
     device = _device(settings.device)
-    if "survey" not in workplace.store:
-        workplace.store["survey"] = _survey(transition, settings, seed, workplace)
-    stored = workplace.store["survey"]
+    name = "training-" + digest(transition.work_key(), settings.model_dump_json(exclude={"device"}), seed)
+    if f"{name}/survey" not in workplace.store:
+        with limited_to(workplace.threads):
+            workplace.store[f"{name}/survey"] = _survey(transition, settings, seed, workplace)
+    stored, directions = workplace.store[f"{name}/survey"], steering(transition)
     surveyed = Bias(transition, Bias.flat(transition).coordinate, stored["profiles"])
     route = Route.over(surveyed)
-    horizon = transition.horizon or _horizon(transition, route, stored["starts"])
-    check_horizon(horizon)
-    network = ValueNetwork(features_of(transition), horizon, settings.width, generator(seed, "network"))
-    # Crossing must be worth its cost. At low friction that is several times the barrier, since energy put into
-    # the soft modes leaks into the stiff ones faster than the bath takes it.
-    pull = max(surveyed.barrier - BIN_ENTROPY, 4.0) * (4.6 + 3.8 / transition.bath.friction)
-    # In a long chain, the push also has to move or bend the rest of the molecule within the horizon.
-    network.pull.fill_(pull * np.clip((len(transition.solute) / SMALL_MOLECULE) ** 2, 1, 8))
-    network.scale.fill_(0.25 * float(network.pull))
-    control = Control(transition, network.to(device), horizon)
-    problem = MolecularProblem(control, route, stored["starts"], settings.paths, workplace)
-    schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))
-    training = fit(problem, network, schedule, seed, workplace)
-    return replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)
+
+    def trained(horizon: float) -> Control:
+        check_horizon(horizon)
+        features = features_of(transition, directions.space)
+        network = ValueNetwork(features, horizon, settings.width, generator(seed, "network"))
+        network.pull.fill_(_penalty_slope(transition, surveyed.barrier))
+        network.scale.fill_(0.25 * float(network.pull))
+        control = Control(transition, directions, network.to(device), horizon, survey=surveyed.heights)
+        problem = MolecularProblem(control, route, stored["starts"], settings.paths, workplace)
+        schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))
+        training = fit(problem, network, schedule, seed, workplace, f"{name}/{horizon:g}ps/training")
+        return replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)
+
+    control = trained(transition.horizon or _horizon(transition, directions, route, stored["starts"]))
+    # Whoever sets the horizon, or asks for less training than usual, has chosen how much work to do.
+    free = transition.horizon is None and settings.rounds >= TrainingSettings().rounds
+    if free and control.best_hits < ENOUGH_HITS and control.horizon < LONGEST_HORIZON:
+        longer = trained(min(2 * control.horizon, LONGEST_HORIZON))
+        return max(control, longer, key=lambda candidate: candidate.best_hits)
+    return control

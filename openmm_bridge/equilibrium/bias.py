@@ -101,7 +101,9 @@ class Bias:
     @classmethod
     def flat(cls, transition: Transition, space: Space | None = None) -> "Bias":
         """No bias yet, on a reaction coordinate guessed from the variables that define the states."""
-        return cls(transition, ReactionCoordinate.guess(space or transition.space, transition.structures, transition.limited))
+        return cls(
+            transition, ReactionCoordinate.guess(space or transition.space, transition.structures, transition.limited)
+        )
 
     @property
     def force(self) -> "Bias":
@@ -166,7 +168,11 @@ class Bias:
         return (slopes[:, None] @ gradients.reshape(*slopes.shape, -1)).reshape(x.shape)
 
     def to_record(self) -> Record:
-        return {"heights": self.heights, **nest("levels", asdict(self.levels)), **nest("logit", self.coordinate.to_record())}
+        return {
+            "heights": self.heights,
+            **nest("levels", asdict(self.levels)),
+            **nest("logit", self.coordinate.to_record()),
+        }
 
     @classmethod
     def from_record(cls, record: Record, transition: Transition, space: Space) -> "Bias":

@@ -9,8 +9,8 @@ from scipy.special import logsumexp
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.bias import BINS
 from openmm_bridge.equilibrium.bias import Bias
-from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.levels import mbar_log_weights
+from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
 from openmm_bridge.variables.reaction import ReactionCoordinate
 
@@ -36,7 +36,9 @@ class Walk:
         values = np.concatenate([walk.values for walk in walks], axis=1)
         levels = np.concatenate([walk.levels for walk in walks], axis=1)
         energies = np.concatenate([walk.energies for walk in walks], axis=1)
-        return cls(values, levels, energies, Replicas.joined([walk.replicas for walk in walks]), sum(w.jumps for w in walks))
+        return cls(
+            values, levels, energies, Replicas.joined([walk.replicas for walk in walks]), sum(w.jumps for w in walks)
+        )
 
     @property
     def frames(self) -> Array:
@@ -114,7 +116,9 @@ def _rebalanced(new: Bias, old: Bias, done: Walk) -> Bias:
     cycles = slice(None, None, 1 + done.levels.size // MBAR_FRAMES)
     frames, levels = done.values[cycles].reshape(-1, len(old.space)), done.levels[cycles].ravel()
     potentials = done.energies[cycles].reshape(-1, 1) * old.scales
-    log_weights = mbar_log_weights(potentials + old.place(frames).biases, np.bincount(levels, minlength=len(old.levels)))
+    log_weights = mbar_log_weights(
+        potentials + old.place(frames).biases, np.bincount(levels, minlength=len(old.levels))
+    )
     log_masses = logsumexp(log_weights[:, None] - potentials - new.place(frames).biases, axis=0)
     offsets = new.levels.offsets + np.log(new.levels.shares) - log_masses
     return Bias(new.transition, new.coordinate, new.heights, replace(new.levels, offsets=offsets - offsets[0]))

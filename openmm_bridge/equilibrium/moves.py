@@ -32,7 +32,9 @@ def _symmetries(transition: Transition, identity: Identity) -> list[Symmetry]:
     for symmetry in find_symmetries(transition.molecule, engine.masses):
         images = symmetry.apply(structures)
         change = np.abs(engine.energies(images) - energies).max() / engine.bath.kt
-        on_constraints = np.allclose(engine.constrained(images), symmetry.apply(engine.constrained(structures)), atol=1e-4)
+        on_constraints = np.allclose(
+            engine.constrained(images), symmetry.apply(engine.constrained(structures)), atol=1e-4
+        )
         if change < SYMMETRIC_ENERGY and on_constraints and identity.kept(images).all():
             found += [symmetry, symmetry.inverse()]
     return found

@@ -32,7 +32,9 @@ def climb(
     return bias, streams
 
 
-def survey(transition: Transition, walkers: int, max_rounds: int, rng: np.random.Generator, workplace: Workplace) -> Bias:
+def survey(
+    transition: Transition, walkers: int, max_rounds: int, rng: np.random.Generator, workplace: Workplace
+) -> Bias:
     """Climb the barrier from both states, with `walkers` in each stream."""
     moves = Moves(transition)
     streams = [

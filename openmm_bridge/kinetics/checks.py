@@ -85,7 +85,9 @@ def persistence(tally: Tally) -> Check:
     first, second = tally.halves
     correlation = np.corrcoef(first.residuals, second.residuals)[0, 1] if first.defined and second.defined else math.nan
     limit = max(0.5, 3 / math.sqrt(tally.n_groups))
-    return _at_most("Correlation of groups between halves", float(correlation), limit, "Groups disagree, and keep doing so")
+    return _at_most(
+        "Correlation of groups between halves", float(correlation), limit, "Groups disagree, and keep doing so"
+    )
 
 
 def drift(tally: Tally) -> Check:

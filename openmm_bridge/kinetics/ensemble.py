@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import expit
 
-from openmm_bridge.arrays import Array, generator
+from openmm_bridge.arrays import Array
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths, sample
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.channels import Channel, find_channels
+from openmm_bridge.kinetics.checks import Check
+from openmm_bridge.kinetics.estimators import Estimate, Rate, grouped_mean
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.rounds import run_rounds
 from openmm_bridge.kinetics.surface import Surface
-from openmm_bridge.kinetics.checks import Check
-from openmm_bridge.kinetics.estimators import Estimate, Rate, grouped_mean
 from openmm_bridge.paths import PathArrays, StoredPaths
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.store import Store, part
@@ -102,7 +102,7 @@ def exact_ensemble(
     settings, workplace = settings or EnsembleSettings(), workplace or Workplace()
     if isinstance(control, Control):
         control = sample(transition, control, min(256, settings.walkers), seed=seed, workplace=workplace)
-    run = run_rounds(transition, control.first_batch(), None, settings, seed, workplace)
+    run = run_rounds(transition, control.first_batch(), control.survey, settings, seed, workplace)
     if run.failure:
         raise EnsembleNotConvergedError(run.failure, run.checks)
     tally, kt = run.tally, transition.bath.kt

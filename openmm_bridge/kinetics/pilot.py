@@ -11,10 +11,10 @@ import numpy as np
 from openmm_bridge.arrays import Array
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.flattening import Walk, flattened
+from openmm_bridge.equilibrium.levels import Levels, can_temper, heating
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.starts import settle
 from openmm_bridge.equilibrium.survey import climb
-from openmm_bridge.equilibrium.levels import Levels, can_temper, heating
 from openmm_bridge.equilibrium.walkers import Pace, Replicas
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.batch import path_weights
@@ -46,6 +46,7 @@ USEFUL_TURNS = 0.002  # the share of tries that make a large turn
 STORED_FRAMES = 30  # a typical path keeps at least this many frames, if it has them
 BATCH_BYTES = 2e8  # of frames that a batch may hold
 import os
+
 DEBUG = os.environ.get("DEBUG")
 
 
@@ -134,7 +135,11 @@ class Pilot:
         stalled = np.concatenate([shots.ends == OUTSIDE for shots in all_shots], axis=1)
         if lengths.shape[1] >= 16:
             self.shot_frames = float(lengths.sum(0).mean())
-        if stalled.any() and not self._wait_longer(lengths, stalled) and stalled.any(0).sum() > max(5, 0.1 * lengths.shape[1]):
+        if (
+            stalled.any()
+            and not self._wait_longer(lengths, stalled)
+            and stalled.any(0).sum() > max(5, 0.1 * lengths.shape[1])
+        ):
             places = np.concatenate([shots.last[shots.ends == OUTSIDE] for shots in all_shots])
             raise NotConvergedError(stall_message(self.transition, places, self.plan.max_frames))
 
@@ -165,10 +170,20 @@ class Pilot:
         )
         if DEBUG:
             import time
-            pl = self.plan.bias.place(trial.walk.frames); lv = trial.walk.levels.ravel()
-            print(f"{time.process_time():.0f}s barrier {self.plan.bias.barrier:.1f} shots {len(trial.reactive)} cross {trial.reactive.mean():.2f} len {self.shot_frames:.0f} pass {self._passage_time(trial.walk):.0f} top0 {(pl.on_barrier&self.plan.bias.levels.physical[lv]).mean():.2f} in0 {((pl.labels>=0)&self.plan.bias.levels.physical[lv]).mean():.2f} lv {(np.bincount(lv)/len(lv)).round(2)[[0,-1]]}", flush=True)
+
+            pl = self.plan.bias.place(trial.walk.frames)
+            lv = trial.walk.levels.ravel()
+            print(
+                f"{time.process_time():.0f}s barrier {self.plan.bias.barrier:.1f} shots {len(trial.reactive)} cross {trial.reactive.mean():.2f} len {self.shot_frames:.0f} pass {self._passage_time(trial.walk):.0f} top0 {(pl.on_barrier & self.plan.bias.levels.physical[lv]).mean():.2f} in0 {((pl.labels >= 0) & self.plan.bias.levels.physical[lv]).mean():.2f} lv {(np.bincount(lv) / len(lv)).round(2)[[0, -1]]}",
+                flush=True,
+            )
             if DEBUG == "2":
-                for l in sorted({self.plan.bias.levels.hottest}): print("   F", " ".join(f"{h:.0f}" for h in self.plan.bias.heights[l, -1])); print("   n", " ".join(f"{h:.0f}" for h in 1000*np.bincount(pl.bins[lv==l,-1],minlength=48)/len(lv)))
+                for l in sorted({self.plan.bias.levels.hottest}):
+                    print("   F", " ".join(f"{h:.0f}" for h in self.plan.bias.heights[l, -1]))
+                    print(
+                        "   n",
+                        " ".join(f"{h:.0f}" for h in 1000 * np.bincount(pl.bins[lv == l, -1], minlength=48) / len(lv)),
+                    )
         self._tell(f"{trial.reactive.sum() / max(1, len(trial.reactive)):.0%} of shots cross")
         return trial
 
@@ -199,7 +214,12 @@ class Pilot:
             values = trial.walk.frames[self.rng.integers(frames, size=4096)]
             labels = self.transition.labels(values)
             inside = (labels == START) | (labels == END)
-            self.committor.learn(values[inside], labels[inside] == END, float(np.clip(0.6 * before / self.plan.bias.scales[0], 4, 30)), self.rng)
+            self.committor.learn(
+                values[inside],
+                labels[inside] == END,
+                float(np.clip(0.6 * before / self.plan.bias.scales[0], 4, 30)),
+                self.rng,
+            )
             self._adapt(trial.walk, self.committor.coordinate(), min(0.5, 2 * self._affordable_shots() / frames), True)
             crossing = trial.reactive.sum() > 0.1 * len(trial.reactive)
             steady = steady + 1 if crossing and abs(self.plan.bias.barrier - before) < 0.7 else 0

@@ -20,7 +20,8 @@ from openmm_bridge.variables.space import Space
 
 SPREAD_SHARE = 0.15  # of the shots ignore the committor: they correct it, and find what it does not know of
 import os
-LIMIT_QUANTILE = float(os.environ.get('LQ', 0.3))
+
+LIMIT_QUANTILE = float(os.environ.get("LQ", 0.3))
 
 
 def _focus(logit: Array) -> Array:
@@ -113,7 +114,9 @@ def explore(plan: Plan, replicas: Replicas, rng: np.random.Generator) -> Explora
     sources = []
 
     def pick(walkers: Walkers) -> None:
-        chance = plan.aim.chance(plan.bias.place(walkers.values)) * ((plan.aim.quota > 0) | plan.bias.levels.physical[walkers.levels])
+        chance = plan.aim.chance(plan.bias.place(walkers.values)) * (
+            (plan.aim.quota > 0) | plan.bias.levels.physical[walkers.levels]
+        )
         rows = np.flatnonzero(rng.random(len(chance)) < chance)
         sources.append(rows)
         picked.append(Replicas.at(walkers.x[rows], walkers.v[rows]))

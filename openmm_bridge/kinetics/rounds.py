@@ -4,16 +4,16 @@ import math
 from dataclasses import dataclass
 
 from openmm_bridge.arrays import Array, generator
+from openmm_bridge.equilibrium.levels import can_temper
 from openmm_bridge.kinetics import checks
 from openmm_bridge.kinetics.batch import Batch, Stream, run_batch
 from openmm_bridge.kinetics.checks import Check, all_checks
-from openmm_bridge.kinetics.pilot import Pilot, DEBUG
+from openmm_bridge.kinetics.pilot import DEBUG, Pilot
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.tally import MIN_ROUNDS, Tally
-from openmm_bridge.equilibrium.levels import can_temper
 from openmm_bridge.paths import PathArrays
 from openmm_bridge.settings import EnsembleSettings
-from openmm_bridge.store import nest, part
+from openmm_bridge.store import digest, nest, part
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace, single_threaded_torch
 
@@ -115,7 +115,17 @@ class _Rounds:
             failed = next((check for check in found if not check.passed), None)
             if DEBUG:
                 import time
-                print(f"{time.process_time():.0f}s", done, first, f"{tally.rate().per_second:.3g} {tally.rate(1,0).per_second:.3g}", remark, [float(f"{c.value:.2g}") for c in found], failed and failed.finding, flush=True)
+
+                print(
+                    f"{time.process_time():.0f}s",
+                    done,
+                    first,
+                    f"{tally.rate().per_second:.3g} {tally.rate(1, 0).per_second:.3g}",
+                    remark,
+                    [float(f"{c.value:.2g}") for c in found],
+                    failed and failed.finding,
+                    flush=True,
+                )
             if tally.total("n_stalled") >= MIN_STALLED and not (stalls := checks.stalls(tally)).passed:
                 return Run(tally, names, found, stalls.finding)
             satisfied = failed is None and factor <= 1
@@ -134,7 +144,11 @@ class _Rounds:
                 ran_out = f"The budget of {done * len(self.streams)} batches ran out at {remark}. {more}"
                 return Run(tally, names, found, shortfall=ran_out)
             expected = math.ceil(min(self.most, first + len(tally) * max(factor, RECHECK if failed else 1)))
-            due = max(done + 1, min(2 * done, int(0.95 * expected)), min(self.most, math.ceil(RECHECK * done)) if failed else 0)
+            due = max(
+                done + 1,
+                min(2 * done, int(0.95 * expected)),
+                min(self.most, math.ceil(RECHECK * done)) if failed else 0,
+            )
 
     def _not_within_budget(self, done: int) -> str:
         scales, temperature = self.plan.bias.scales, self.plan.transition.bath.temperature
@@ -164,7 +178,10 @@ def run_rounds(
         rounds = _Rounds(name, transition, settings, seed, workplace)
         return rounds.run(may_heat=can_temper(transition) and len(rounds.plan.bias.scales) == 1)
 
-    run = attempt("ensemble", hot=False)
-    run = attempt("tempered", hot=True) if run.needs_heat else run
+    shape = settings.model_dump_json(exclude={"n_paths", "precision", "max_batches"})  # those only extend a run
+    origin = {"x": controlled.x} | ({} if profiles is None else {"profiles": profiles})
+    folder = "ensemble-" + digest(transition.work_key(), origin, shape, seed)
+    run = attempt(folder, hot=False)
+    run = attempt(f"{folder}/tempered", hot=True) if run.needs_heat else run
     workplace.progress("Exact ensemble", 1, 1, _effort_left(run.tally, settings)[1])
     return run

@@ -15,7 +15,6 @@ from openmm_bridge.workers import Workplace, single_threaded_torch
 
 Network = TypeVar("Network", bound=torch.nn.Module)
 Network_contra = TypeVar("Network_contra", bound=torch.nn.Module, contravariant=True)
-CHECKPOINT = "training"
 CHECKPOINT_SECONDS = 2.0
 WANTED_HITS = 0.98  # below this, hits matter more than cost
 
@@ -166,12 +165,12 @@ class _Trainer(Generic[Network]):
 
 
 def fit(
-    problem: Problem[Network], network: Network, schedule: Schedule, seed: int, workplace: Workplace
+    problem: Problem[Network], network: Network, schedule: Schedule, seed: int, workplace: Workplace, checkpoint: str
 ) -> Training[Network]:
-    """Train a copy of `network`, resuming from the workplace's checkpoint, and return the best control seen."""
+    """Train a copy of `network`, resuming from the stored record `checkpoint`, and return the best control seen."""
     trainer = _Trainer(problem, network, schedule, seed)
-    if CHECKPOINT in workplace.store:
-        trainer.restore(workplace.store[CHECKPOINT])
+    if checkpoint in workplace.store:
+        trainer.restore(workplace.store[checkpoint])
     review_rounds = {math.ceil(schedule.rounds * (k + 1) / schedule.reviews) for k in range(schedule.reviews)}
     saved = time.monotonic()
     with single_threaded_torch():
@@ -182,7 +181,7 @@ def fit(
             if done in review_rounds:
                 trainer.review(done)
             if done == schedule.rounds or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                workplace.store[CHECKPOINT] = trainer.save()
+                workplace.store[checkpoint] = trainer.save()
                 saved = time.monotonic()
             kept = trainer.result().kept
             remark = f"{kept['hit_fraction']:.0%} hits at {kept['cost']:.1f} nats"

@@ -2,6 +2,7 @@
 
 import math
 
+from openmm_bridge.control.training import SHORTEST_HORIZON
 from openmm_bridge.dynamics.langevin import Engine
 from openmm_bridge.files.capacity import Needs
 from openmm_bridge.sde.job import SdeJob
@@ -10,7 +11,6 @@ from openmm_bridge.sde.training import FEWEST_STEPS, REVIEW_PATHS
 from openmm_bridge.settings import StageSettings
 from openmm_bridge.transition import Transition
 
-SHORTEST_HORIZON = 2.0  # ps, that training chooses
 EXACT_FRAMES = 40  # stored for an exact path, with those that thinning later drops
 BYTES_PER_PATH = 400  # of the tables that stay in memory
 OVERHEAD = 0.3e-6  # seconds that variables and networks add to a step

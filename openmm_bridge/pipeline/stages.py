@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from openmm_bridge.control.molecular import Control
-from openmm_bridge.control.sampling import ControlledPaths, sample
+from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
 from openmm_bridge.control.training import train
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files.capacity import check_fit
@@ -120,11 +120,10 @@ class _MolecularRun:
             )
             control.save(saved)
         problems = []
-        best = max((review["hit_fraction"] for review in control.reviews), default=1)
-        if best < USEFUL_HITS:
+        if control.best_hits < USEFUL_HITS:
             problems.append(
-                f"Training stalled: at best {best:.0%} of controlled paths reach {self.transition.end.name}. Raise "
-                "rounds in [training], lengthen the horizon, or add variables for the motion that the change needs."
+                f"Training stalled: at best {control.best_hits:.0%} of controlled paths reach "
+                f"{self.transition.end.name} within {control.horizon:g} ps. The exact paths do not depend on that."
             )
         self._record(
             "train", problems, job=summary.of_transition(self.transition), training=summary.of_control(control)
@@ -132,6 +131,13 @@ class _MolecularRun:
         return control
 
     def sample(self, control: Control) -> ControlledPaths:
+        # Format version 1 kept its batches under a bare name. The folder's identity says that they are this run's.
+        unkeyed, keyed = (
+            self.store.folder / name
+            for name in ("controlled", batch_folder(control, self.settings.sampling, self.seed))
+        )
+        if unkeyed.is_dir() and not keyed.exists():
+            unkeyed.rename(keyed)
         paths = sample(self.transition, control, None, self.settings.sampling, seed=self.seed, workplace=self.workplace)
         columns = {"reactive": paths.reactive.astype(int), "log_weight": paths.log_weights}
         write_paths(self.folder.path / "controlled", paths, columns, paths.frame_log_weights())
@@ -142,11 +148,8 @@ class _MolecularRun:
 
     def ensemble(self, controlled: ControlledPaths) -> Ensemble | None:
         settings, path = self.settings.ensemble, self.folder.path
-        # Batches of another shape belong to another chain of walkers, so they are kept apart.
-        shape = settings.model_dump_json(exclude={"n_paths", "precision", "max_batches"})
-        workplace = replace(self.workplace, store=self.folder.store(_digest(shape.encode())))
         try:
-            ensemble = exact_ensemble(self.transition, controlled, settings, seed=self.seed, workplace=workplace)
+            ensemble = exact_ensemble(self.transition, controlled, settings, seed=self.seed, workplace=self.workplace)
         except NotConvergedError as error:
             checks = summary.of_checks(error.checks) if isinstance(error, EnsembleNotConvergedError) else None
             self._record("ensemble", [str(error)], ensemble=None, rate=None, reverse_rate=None, checks=checks)

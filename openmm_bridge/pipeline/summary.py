@@ -8,8 +8,8 @@ from openmm import unit
 
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths
-from openmm_bridge.kinetics.ensemble import Ensemble
 from openmm_bridge.kinetics.checks import Check
+from openmm_bridge.kinetics.ensemble import Ensemble
 from openmm_bridge.kinetics.estimators import Rate
 from openmm_bridge.transition import Transition
 

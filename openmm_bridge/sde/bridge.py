@@ -10,8 +10,10 @@ import torch
 from openmm_bridge.errors import InputError
 from openmm_bridge.sde.model import Sde
 from openmm_bridge.sde.targets import Point, Target, as_point, spelled
+from openmm_bridge.store import digest
 
 MAX_STEPS = 10_000_000
+PROBES = 32
 
 
 class Bridge:
@@ -54,6 +56,22 @@ class Bridge:
                 f"The drift is too stiff for {self.steps} steps: it relaxes at a rate of {rate:.3g} at the start or "
                 f"the target. Raise steps to about {4 * rate * self.horizon:.0f}, or shorten the horizon."
             )
+
+    def work_key(self) -> str:
+        """A digest of the question. The coefficients are any functions, so they are probed around the straight way."""
+        shares = torch.linspace(0, 1, PROBES, dtype=torch.float64)[:, None]
+        wobble = torch.arange(PROBES * self.sde.dimension, dtype=torch.float64).square().sin().reshape(PROBES, -1)
+        x = torch.lerp(self.start, self.anchor, shares) + wobble * math.sqrt(self.horizon) * self.end_noise.spreads
+        with torch.no_grad():
+            drift, noise = self.sde.coefficients(shares * self.horizon, x)
+        target = {name: np.asarray(value) for name, value in vars(self.target).items()}
+        numbers = {
+            "start": self.start.numpy(),
+            "times": self.times,
+            "drift": drift.numpy(),
+            "noise": noise.sigma.numpy(),
+        }
+        return digest(type(self.target).__name__, target, numbers)
 
     @property
     def timestep(self) -> float:

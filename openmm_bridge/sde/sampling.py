@@ -1,6 +1,5 @@
 """Controlled paths, and the exact answers that their weights give."""
 
-import hashlib
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,7 @@ from openmm_bridge.learning.weights import Weights
 from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.process import ControlledProcess, arrival_costs
 from openmm_bridge.sde.resampling import Forecast, checkpoints, resampled_group
-from openmm_bridge.store import Record
+from openmm_bridge.store import Record, digest
 from openmm_bridge.workers import Workplace
 
 BATCH = 512
@@ -129,8 +128,7 @@ def _batch(control: Control, seed: int, index: int) -> Record:
 
 def _name(control: Control, seed: int) -> str:
     """Tells the batches of one control and seed from any others in the same store."""
-    arrays = [control.bridge.start.numpy(), control.bridge.times, *weights_of(control.network).values()]
-    return f"{seed}-{hashlib.sha256(b''.join(array.tobytes() for array in arrays)).hexdigest()[:12]}"
+    return digest(control.bridge.work_key(), weights_of(control.network), seed)
 
 
 def _joined(records: list[Record]) -> Record:
@@ -157,7 +155,8 @@ def resample(control: Control, pilot: Paths, *, seed: int = 0, workplace: Workpl
     workplace, count = workplace or Workplace(), len(pilot.x)
     forecast = Forecast.fitted(control, pilot.x, pilot.costs_ahead)
     size, name = max(BATCH, count // GROUPS), _name(control, seed)
-    tasks = {f"resampled-{name}-{count}-{k}": partial(tuple, (forecast, size, seed, k)) for k in range(GROUPS)}
+    forecast_name = digest({"costs": pilot.costs_ahead})
+    tasks = {f"resampled-{name}-{forecast_name}-{k}": partial(tuple, (forecast, size, seed, k)) for k in range(GROUPS)}
     workplace.complete("Resampling", resampled_group, dict(tasks))
     found = _joined([workplace.store[task] for task in tasks])
     groups = np.repeat(np.arange(GROUPS), size)

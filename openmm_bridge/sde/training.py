@@ -18,6 +18,7 @@ from openmm_bridge.sde.model import Noise
 from openmm_bridge.sde.network import ControlNetwork
 from openmm_bridge.sde.process import ControlledProcess, arrival_costs
 from openmm_bridge.sde.settings import Settings
+from openmm_bridge.store import digest
 from openmm_bridge.workers import Workplace, single_threaded_torch
 
 REVIEW_PATHS = 256
@@ -103,7 +104,7 @@ def train(
 ) -> Control:
     """Learn the control of `bridge`, or with `rounds=0` return the bare guide.
 
-    Training resumes from the checkpoint in the workplace's store, so each training needs a store of its own.
+    Training resumes from the checkpoint in the workplace's store.
     """
     settings = settings or Settings()
     network = ControlNetwork(bridge, settings, generator(seed, "network"))
@@ -117,5 +118,6 @@ def train(
         settings.rounds, settings.gradient_steps, settings.batch_size, settings.learning_rate, averaging=0.7, reviews=4
     )
     problem = BridgeProblem(bridge, settings, _training_times(bridge, stride))
-    training = fit(problem, network, schedule, seed, workplace or Workplace())
+    checkpoint = f"training-{digest(bridge.work_key(), settings.model_dump_json(), seed)}/training"
+    training = fit(problem, network, schedule, seed, workplace or Workplace(), checkpoint)
     return Control(bridge, training.network, training.history, training.reviews)

@@ -126,8 +126,8 @@ def twists(x: Array, masses: Array, bonds: Array, sides: Array) -> Array:
 
 
 @kernel
-def orthonormalize(rows: Array) -> None:
-    """Gram–Schmidt on (frame, row, coordinate), in place. A row that earlier rows already span becomes zero."""
+def orthonormalize(rows: Array, tolerance: float) -> None:
+    """Gram–Schmidt on (frame, row, coordinate), in place. A row with under `tolerance` of its square left becomes zero."""
     size = rows.shape[2]
     for f in range(len(rows)):
         for i in range(rows.shape[1]):
@@ -142,6 +142,6 @@ def orthonormalize(rows: Array) -> None:
                     rows[f, i, c] -= overlap * rows[f, j, c]
             for c in range(size):
                 after += rows[f, i, c] * rows[f, i, c]
-            scale = np.float32(1 / math.sqrt(after) if after > 1e-5 * before else 0)
+            scale = np.float32(1 / math.sqrt(after) if after > tolerance * before else 0)
             for c in range(size):
                 rows[f, i, c] *= scale

@@ -2,7 +2,7 @@
 
 Most of a torsion's gradient is vibration, so a push along it is wasted. A torsion about a rotatable bond moves by a
 twist of that bond, and an angle beside one by a swing of that bond's side. Another variable moves by its projection on
-all twists or, where they barely change it, along M⁻¹∇ξ.
+all twists or, where they barely change it, along M⁻¹∇ξ. Where a ring moves, those others give way elastically instead.
 
 The directions are made orthonormal in mass-weighted space, so that each momentum is a standard normal at
 equilibrium and the squared length of a push is its cost.
@@ -15,11 +15,14 @@ import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.molecule.rotors import Rotor, hinge_tables
+from openmm_bridge.variables.elastic import Elasticity
 from openmm_bridge.variables.geometry import orthonormalize, twists
 from openmm_bridge.variables.kinds import Angle, Torsion
 from openmm_bridge.variables.space import Space
 
 PROJECTED, GRADIENT = -1, -2
+SPANNED = 1e-5  # of a direction's square: with less left beside the earlier ones, it repeats them
+SPANNED_ELASTIC = 0.02  # a ring has fewer soft motions than torsions, and what is left of the last is vibration
 TWIST_SHARE = 0.02  # of a variable's velocity variance: with less, twists say nothing about it
 
 
@@ -64,8 +67,8 @@ class Modes:
 class SoftDirections:
     """Finds the modes of a space's variables."""
 
-    def __init__(self, space: Space, layout: Layout) -> None:
-        self.space, self.layout = space, layout
+    def __init__(self, space: Space, layout: Layout, elasticity: Elasticity | None = None) -> None:
+        self.space, self.layout, self.elasticity = space, layout, elasticity
         self.root_masses = np.sqrt(np.repeat(layout.masses, 3)).astype(np.float32)
         self.inverse_root_masses = np.divide(
             1, self.root_masses, out=np.zeros_like(self.root_masses), where=self.root_masses > 0
@@ -73,7 +76,13 @@ class SoftDirections:
 
     @classmethod
     def choose(
-        cls, space: Space, rotors: Sequence[Rotor], atoms: Array, masses: Array, structures: Array
+        cls,
+        space: Space,
+        rotors: Sequence[Rotor],
+        atoms: Array,
+        masses: Array,
+        structures: Array,
+        elasticity: Elasticity | None = None,
     ) -> "SoftDirections":
         """Pick each variable's kind of direction from how it behaves in the given structures."""
         own = [
@@ -87,8 +96,10 @@ class SoftDirections:
             extra = [rotor.twist for rotor in rotors if not rotor.light] if (others == PROJECTED).any() else []
             used = list(dict.fromkeys([*filter(None, own), *extra]))
             twist_of = np.array([used.index(r) if r else other for r, other in zip(own, others, strict=True)])
-            return cls(space, Layout(atoms, masses[atoms], *hinge_tables(used, atoms), twist_of))
+            return cls(space, Layout(atoms, masses[atoms], *hinge_tables(used, atoms), twist_of), elasticity)
 
+        if elasticity:
+            return directions(np.full(len(space), GRADIENT))
         trial = directions(np.full(len(space), PROJECTED))
         _, gradients = trial._measure(structures)
         share = np.square(gradients @ trial._twist_basis(structures)).sum(2) / (np.square(gradients).sum(2) + 1e-30)
@@ -103,7 +114,7 @@ class SoftDirections:
 
     def _twist_basis(self, x: Array) -> Array:
         rows = self._twists(x)
-        orthonormalize(rows)
+        orthonormalize(rows, SPANNED)
         return rows.transpose(0, 2, 1)
 
     def _measure(self, x: Array) -> tuple[Array, Array]:
@@ -121,5 +132,7 @@ class SoftDirections:
         if (projected := twist_of == PROJECTED).any():
             span = self._twist_basis(x)
             basis[:, projected] = gradients[:, projected] @ span @ span.transpose(0, 2, 1)
-        orthonormalize(basis)
+        if self.elasticity:
+            basis[:, twist_of < 0] = self.elasticity.soften(x, gradients[:, twist_of < 0])
+        orthonormalize(basis, SPANNED_ELASTIC if self.elasticity else SPANNED)
         return Modes(values, basis, gradients @ basis.transpose(0, 2, 1), self.layout)

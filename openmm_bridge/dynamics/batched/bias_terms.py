@@ -7,7 +7,7 @@ import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import inlined, routine
-from openmm_bridge.dynamics.batched.internals import GRADIENT_ROWS, measure, subtract_gradients
+from openmm_bridge.dynamics.batched.internals import GRADIENT_ROWS, NO_BOX, measure, subtract_gradients
 from openmm_bridge.dynamics.batched.lanes import (
     WIDTH,
     Lanes,
@@ -30,7 +30,6 @@ from openmm_bridge.dynamics.bias import BINS, HIDDEN, LOGIT_UNIT, BiasTables, Lo
 
 _LOG2E = math.log2(math.e)
 _LAST_POSITION = BINS - 1e-3
-_NO_BOX = np.zeros((0, 3), np.float32)
 
 
 def bias_rows(bias: BiasTables) -> int:
@@ -148,6 +147,6 @@ def add_bias_force(bias: BiasTables, kt: float, levels: Rows, x: Vectors, force:
     """Add the force of a bias whose variables are all internal coordinates."""
     count = len(bias.internals)
     values, slopes, gradients = work, work + count, work + 2 * count
-    measure(bias.internals, _NO_BOX, x, values, gradients)
+    measure(bias.internals, NO_BOX, x, values, gradients)
     differentiate(bias, levels, values, slopes, gradients + GRADIENT_ROWS * count)
     subtract_gradients(bias.internals, gradients, slopes, kt, force)

@@ -10,6 +10,13 @@ from openmm_bridge.dynamics.batched.compiling import generated, routine
 from openmm_bridge.dynamics.batched.lanes import WIDTH, Rows, Vector, Vectors, numbers, rows_of, transpose, vector
 
 
+def aligned_rows(count: int) -> Array:
+    """An uninitialised (count, lane) array whose rows do not straddle cache lines."""
+    memory = np.empty(WIDTH * (count + 1), np.float32)
+    skip = -memory.ctypes.data // 4 % WIDTH
+    return memory[skip : skip + WIDTH * count].reshape(count, WIDTH)
+
+
 def padded(values: Array) -> Array:
     """A number for each replica as float32, filled up to whole blocks with the last block's first."""
     rows = np.full(-(-len(values) // WIDTH) * WIDTH, values[(len(values) - 1) // WIDTH * WIDTH], np.float32)

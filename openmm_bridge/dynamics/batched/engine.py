@@ -12,7 +12,7 @@ import numpy as np
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched import kernels
 from openmm_bridge.dynamics.batched.bias_terms import bias_rows
-from openmm_bridge.dynamics.batched.blocks import padded
+from openmm_bridge.dynamics.batched.blocks import aligned_rows, padded
 from openmm_bridge.dynamics.batched.lanes import WIDTH
 from openmm_bridge.dynamics.batched.model import ForceTables
 from openmm_bridge.dynamics.bias import BiasForce, BiasTables
@@ -36,13 +36,6 @@ class _Tape(NamedTuple):
 def _threads(process: int) -> ThreadPoolExecutor:
     """The helper threads of a process. A forked child needs its own."""
     return ThreadPoolExecutor(os.cpu_count(), "openmm-bridge-engine")
-
-
-def _aligned_rows(count: int) -> Array:
-    """An uninitialised (count, lane) array whose rows do not straddle cache lines."""
-    memory = np.empty(WIDTH * (count + 1), np.float32)
-    skip = -memory.ctypes.data // 4 % WIDTH
-    return memory[skip : skip + WIDTH * count].reshape(count, WIDTH)
 
 
 def _blocks(replicas: int) -> int:
@@ -117,7 +110,7 @@ class BatchedEngine(Engine):
         log_weight, rows = np.zeros(WIDTH * blocks), _NO_VECTORS
         if record:
             length = total * self._tape_rows + 3 * len(self.masses)
-            rows = _aligned_rows(blocks * length).reshape(blocks, length, WIDTH)
+            rows = aligned_rows(blocks * length).reshape(blocks, length, WIDTH)
         arguments = self._model, _constants(bath), _seed(rng), int(steps), start, (xs, vs, log_weight, rows), _UNBIASED
         if not self._run(kernels.advance_blocks, replicas, total, *arguments):
             raise self.unstable(bath)
@@ -186,9 +179,9 @@ class BatchedEngine(Engine):
         try:
             space = self._spaces.pop()
         except IndexError:
-            space = _aligned_rows(rows)
+            space = aligned_rows(rows)
         if len(space) < rows:
-            space = _aligned_rows(rows)
+            space = aligned_rows(rows)
         succeeded = kernel(queue, space, *arguments)
         self._spaces.append(space)
         return succeeded

@@ -1,5 +1,7 @@
 """Distances, angles and torsions of a block of replicas, with their gradients."""
 
+import numpy as np
+
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import inlined, routine
 from openmm_bridge.dynamics.batched.lanes import (
@@ -20,6 +22,7 @@ from openmm_bridge.dynamics.batched.lanes import (
 from openmm_bridge.dynamics.batched.maths import arc
 
 GRADIENT_ROWS = 12  # of one coordinate: a vector for each of four atoms
+NO_BOX = np.zeros((0, 3), np.float32)
 _TINY = 1e-18  # added under roots, so that atoms in line give a finite result
 
 

@@ -12,7 +12,7 @@ from openmm_bridge.dynamics.batched.bias_terms import (
     evaluate_mixture,
     locate,
 )
-from openmm_bridge.dynamics.batched.blocks import load, padded, store
+from openmm_bridge.dynamics.batched.blocks import aligned_rows, load, padded, store
 from openmm_bridge.dynamics.batched.compiling import kernel, unknown_false
 from openmm_bridge.dynamics.batched.internals import GRADIENT_ROWS, measure
 from openmm_bridge.dynamics.batched.lanes import WIDTH, lanes, numbers, rows_of, vectors
@@ -25,10 +25,6 @@ class BiasValues(NamedTuple):
     logit: Array  # (frame,)
     positions: Array  # (frame, axis), in bins
     biases: Array  # (frame, level), in kT
-
-
-def _workspace(rows: int) -> Array:
-    return np.empty((rows, WIDTH), np.float32)
 
 
 @kernel
@@ -52,7 +48,7 @@ def _measure_blocks(space: Array, internals: Array, box: Array, x: Array, values
 def measure_frames(internals: Array, box: Array, x: Array, columns: int, gradients: Array | None) -> Array:
     """Values shaped (frame, column) of float32 frames x. Columns that `internals` lacks are left to the caller."""
     values = np.empty((len(x), columns), np.float32)
-    space = _workspace(3 * x.shape[1] + (GRADIENT_ROWS + 1) * columns)
+    space = aligned_rows(3 * x.shape[1] + (GRADIENT_ROWS + 1) * columns)
     _measure_blocks(space, internals, box, x, values, _NO_GRADIENTS if gradients is None else gradients)
     return values
 
@@ -79,7 +75,7 @@ def _bias_blocks(space: Array, bias: BiasTables, values: Array, logit: Array, pl
 def bias_values(bias: BiasTables, values: Array, levels: int) -> BiasValues:
     """The logit, the positions on the axes and the bias of the first `levels`, for values shaped (frame, variable)."""
     results = [np.empty((len(values), width), np.float32) for width in (1, len(bias.axes), levels)]
-    _bias_blocks(_workspace(bias_rows(bias) + levels), bias, np.require(values, np.float32, "CW"), *results)
+    _bias_blocks(aligned_rows(bias_rows(bias) + levels), bias, np.require(values, np.float32, "CW"), *results)
     return BiasValues(results[0][:, 0], results[1], results[2])
 
 
@@ -95,5 +91,5 @@ def _slope_blocks(space: Array, bias: BiasTables, levels: Array, values: Array, 
 def bias_slopes(bias: BiasTables, values: Array, levels: Array) -> Array:
     """∂bias/∂ξ in kT, for frames that stand on the given levels."""
     slopes = np.empty_like(values)
-    _slope_blocks(_workspace(bias_rows(bias)), bias, padded(levels), values, slopes)
+    _slope_blocks(aligned_rows(bias_rows(bias)), bias, padded(levels), values, slopes)
     return slopes
