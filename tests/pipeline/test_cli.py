@@ -223,7 +223,7 @@ def test_the_memory_check_knows_the_limit_of_the_process(command, tmp_path):
         status, _, error = command("train", job)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
-    assert (status, "needs about 1.2 GB of memory" in error) == (2, True), error
+    assert (status, "needs about 1.2 GB of memory" in error, "`ulimit -v` allows" in error) == (2, True, True), error
 
 
 def test_the_memory_check_is_repeated_for_the_horizon_that_training_chooses(command, tmp_path, monkeypatch):
