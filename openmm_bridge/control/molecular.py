@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -76,11 +76,19 @@ class Push:
     by_momenta: Array  # ∂V/∂momenta
 
 
+class Retries(NamedTuple):
+    """After the first `after` refreshes, the network's clock runs down its last `length` ones again and again."""
+
+    after: int
+    length: int
+
+
 @dataclass(frozen=True)
 class Control:
     """Steers a transition's dynamics into its end state within `horizon` ps.
 
     The network aims to arrive somewhat early. Its clock is then set back and stopped, so a late path is still driven.
+    With `retries`, a path that is later still gets further tries.
     """
 
     transition: Transition
@@ -91,6 +99,7 @@ class Control:
     reviews: list[dict[str, float]] = field(default_factory=list, repr=False)  # trials on fresh paths along the way
     target: Array | None = field(default=None, repr=False)  # the structure it was trained to reach; None: the end's
     survey: Array | None = field(default=None, repr=False)  # the free energies that training found, as a Bias has them
+    retries: Retries | None = None
 
     @property
     def best_hits(self) -> float:
@@ -112,13 +121,19 @@ class Control:
         return max(1, math.floor(self.horizon / self.hold + 1e-6))
 
     @property
+    def _first_try(self) -> int:
+        return self.retries.after if self.retries else self.n_holds
+
+    @property
     def n_aimed(self) -> int:
         """Refreshes before the time of arrival that training aims for."""
-        return math.ceil(AIMED * self.n_holds)
+        return math.ceil(AIMED * self._first_try)
 
     def time_left(self, index: int) -> float:
         """The network's clock at a refresh."""
-        return (self.n_aimed - index if index < self.n_aimed else (1 - AIMED) * self.n_holds) * self.hold
+        if self.retries and index >= self.retries.after:
+            return (self.retries.length - (index - self.retries.after) % self.retries.length) * self.hold
+        return (self.n_aimed - index if index < self.n_aimed else (1 - AIMED) * self._first_try) * self.hold
 
     def push(self, left: float, x: Array, v: Array) -> Push:
         """The shift at (x, v), with `left` ps on the network's clock."""
@@ -142,6 +157,7 @@ class Control:
             "system": system_digest(self.transition.system, probe),
             "set of variables": json.dumps(_listed(self.directions.space.variables)),
             "user's variables": len(self.transition.space),
+            "retries": self.retries,
             "elastic": self.directions.elasticity is not None,
         }
         target = self.transition.structures[1] if self.target is None else self.target
@@ -164,8 +180,9 @@ class Control:
         features = features_of(transition, directions.space)
         network = ValueNetwork(features, about["horizon"], about["width"], np.random.default_rng(0))
         load_weights(network, part("network", record))
+        retries = Retries(*about["retries"]) if about.get("retries") else None
         trained = about["horizon"], about["history"], about["reviews"]
-        return cls(transition, directions, network, *trained, record.get("target"), record.get("survey"))
+        return cls(transition, directions, network, *trained, record.get("target"), record.get("survey"), retries)
 
     def save(self, path: str | Path) -> None:
         """Write the control as plain arrays."""

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array, generator
-from openmm_bridge.control.molecular import Control, features_of
-from openmm_bridge.control.problem import SHARDS, MolecularProblem
+from openmm_bridge.control.molecular import Control, Retries, features_of
+from openmm_bridge.control.problem import NO_HITS, SHARDS, MolecularProblem
 from openmm_bridge.control.route import Route
 from openmm_bridge.control.steering import steering
 from openmm_bridge.equilibrium.bias import Bias
@@ -16,17 +16,17 @@ from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.equilibrium.survey import survey
 from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import ValueNetwork
-from openmm_bridge.learning.trainer import Schedule, fit
-from openmm_bridge.settings import TrainingSettings
+from openmm_bridge.learning.trainer import Schedule, figures, fit
+from openmm_bridge.settings import LONGEST_HORIZON, SHORTEST_HORIZON, TrainingSettings
 from openmm_bridge.store import Record, digest
 from openmm_bridge.transition import Transition
 from openmm_bridge.variables.soft import SoftDirections
 from openmm_bridge.workers import Workplace, limited_to
 
 SMALL_MOLECULE = 45  # atoms
-SHORTEST_HORIZON, LONGEST_HORIZON = 2.0, 10.0  # ps
-RING_HORIZON = 4.0  # ps, at least: a ring passes through other puckers, and has to cool in the last
-ENOUGH_HITS = 0.92  # with fewer, a horizon that was chosen here is doubled
+ENOUGH_HITS = 0.97  # with fewer, late paths get further tries
+RETRY_SHARES = (0.15, 0.3, 0.6)  # of the horizon: the lengths of a try that are compared
+RETRY_GROWTH = 2.5  # of the horizon, with its tries
 BIN_ENTROPY = 3.0  # kT by which even the lowest bin of a profile lies above zero
 
 
@@ -49,7 +49,7 @@ def _horizon(transition: Transition, directions: SoftDirections, route: Route, s
     speeds = np.sqrt(np.square(modes.slopes).sum(2).mean(0) * transition.bath.kt)[limited]
     flight = np.linalg.norm(np.abs(route.remaining(modes.values)).mean(0)[limited] / (speeds + 1e-6))
     wanted = round(2 * max(2.2 * flight, transition.bath.friction * flight**2 / 5)) / 2
-    return float(np.clip(wanted, RING_HORIZON if directions.elasticity else SHORTEST_HORIZON, LONGEST_HORIZON))
+    return float(np.clip(wanted, SHORTEST_HORIZON, LONGEST_HORIZON))
 
 
 def _penalty_slope(transition: Transition, barrier: float) -> float:
@@ -59,6 +59,19 @@ def _penalty_slope(transition: Transition, barrier: float) -> float:
     slope = max(barrier - BIN_ENTROPY, 4.0) * (4.6 + 3.8 / transition.bath.friction)
     # In a long chain, the push also has to move or bend the rest of the molecule within the horizon.
     return slope * float(np.clip((len(transition.solute) / SMALL_MOLECULE) ** 2, 1, 8))
+
+
+def _with_retries(problem: MolecularProblem, kept: dict[str, float], seed: int) -> Control:
+    """The control with a longer horizon, in which late paths try the last stretch again, if that gives more hits."""
+    first = best = problem.control
+    for index, share in enumerate(RETRY_SHARES):
+        retries = Retries(after=first.n_holds, length=max(1, round(share * first.n_holds)))
+        candidate = replace(first, horizon=RETRY_GROWTH * first.horizon, retries=retries)
+        review = figures(replace(problem, control=candidate).review(first.network, generator(seed, "retries", index)))
+        if review["hit_fraction"] > kept["hit_fraction"]:
+            kept = {"round": len(first.history), **review, "kept": True}
+            best = replace(candidate, reviews=[*first.reviews, kept])
+    return best
 
 
 def _device(name: str) -> torch.device:
@@ -89,23 +102,17 @@ def train(
     stored, directions = workplace.store[f"{name}/survey"], steering(transition)
     surveyed = Bias(transition, Bias.flat(transition).coordinate, stored["profiles"])
     route = Route.over(surveyed)
-
-    def trained(horizon: float) -> Control:
-        check_horizon(horizon)
-        features = features_of(transition, directions.space)
-        network = ValueNetwork(features, horizon, settings.width, generator(seed, "network"))
-        network.pull.fill_(_penalty_slope(transition, surveyed.barrier))
-        network.scale.fill_(0.25 * float(network.pull))
-        control = Control(transition, directions, network.to(device), horizon, survey=surveyed.heights)
-        problem = MolecularProblem(control, route, stored["starts"], settings.paths, workplace)
-        schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))
-        training = fit(problem, network, schedule, seed, workplace, f"{name}/{horizon:g}ps/training")
-        return replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)
-
-    control = trained(transition.horizon or _horizon(transition, directions, route, stored["starts"]))
-    # Whoever sets the horizon, or asks for less training than usual, has chosen how much work to do.
-    free = transition.horizon is None and settings.rounds >= TrainingSettings().rounds
-    if free and control.best_hits < ENOUGH_HITS and control.horizon < LONGEST_HORIZON:
-        longer = trained(min(2 * control.horizon, LONGEST_HORIZON))
-        return max(control, longer, key=lambda candidate: candidate.best_hits)
+    horizon = transition.horizon or _horizon(transition, directions, route, stored["starts"])
+    check_horizon(horizon)
+    features = features_of(transition, directions.space)
+    network = ValueNetwork(features, horizon, settings.width, generator(seed, "network"))
+    network.pull.fill_(_penalty_slope(transition, surveyed.barrier))
+    network.scale.fill_(0.25 * float(network.pull))
+    control = Control(transition, directions, network.to(device), horizon, survey=surveyed.heights)
+    problem = MolecularProblem(control, route, stored["starts"], settings.paths, workplace)
+    schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))
+    training = fit(problem, network, schedule, seed, workplace, f"{name}/training")
+    control = replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)
+    if transition.horizon is None and NO_HITS < training.kept["hit_fraction"] < ENOUGH_HITS:
+        return _with_retries(replace(problem, control=control), training.kept, seed)
     return control

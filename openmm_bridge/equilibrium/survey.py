@@ -11,6 +11,7 @@ from openmm_bridge.transition import END, START, Transition
 from openmm_bridge.workers import Workplace
 
 STREAMS = 2  # fixed, so that results do not depend on the cores
+MIN_ROUNDS = 10  # from no bias
 STEADY_ROUNDS = 4
 STEADY = 1.5  # kT that the barrier may vary over those rounds
 
@@ -41,4 +42,4 @@ def survey(
         Replicas.joined([settle(transition, moves, state, walkers // 2, rng) for state in (START, END)])
         for _ in range(STREAMS)
     ]
-    return climb(Bias.flat(transition), moves, streams, rng, range(10, max_rounds), workplace)[0]
+    return climb(Bias.flat(transition), moves, streams, rng, range(MIN_ROUNDS, max_rounds), workplace)[0]

@@ -21,7 +21,7 @@ from openmm_bridge.paths import PathArrays, StoredPaths
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.store import Store, part
 from openmm_bridge.transition import END, OUTSIDE, START, Transition
-from openmm_bridge.workers import Workplace
+from openmm_bridge.workers import Workplace, limited_to
 
 
 class EnsembleNotConvergedError(NotConvergedError):
@@ -54,6 +54,8 @@ class Ensemble(StoredPaths):
     history: list[tuple[int, Rate]] = field(repr=False)  # the rate after some numbers of batches
     shortfall: str | None  # what was asked for and not reached within the budget
     n_shots: int
+    transient: float  # ps of each walker's dynamics that were dropped
+    hottest: float  # K, that walkers visited
     _plan: Plan = field(repr=False)
     _store: Store = field(repr=False)
     _names: list[str] = field(repr=False)
@@ -102,7 +104,8 @@ def exact_ensemble(
     settings, workplace = settings or EnsembleSettings(), workplace or Workplace()
     if isinstance(control, Control):
         control = sample(transition, control, min(256, settings.walkers), seed=seed, workplace=workplace)
-    run = run_rounds(transition, control.first_batch(), control.survey, settings, seed, workplace)
+    with limited_to(workplace.threads):
+        run = run_rounds(transition, control.first_batch(), control.survey, settings, seed, workplace)
     if run.failure:
         raise EnsembleNotConvergedError(run.failure, run.checks)
     tally, kt = run.tally, transition.bath.kt
@@ -126,6 +129,8 @@ def exact_ensemble(
         history=[(batches, rate) for batches, rate in history if math.isfinite(rate.per_second)],
         shortfall=run.shortfall,
         n_shots=int(tally.total("n_shots")),
+        transient=run.dropped * tally.plan.batch_time,
+        hottest=transition.bath.temperature / float(tally.plan.bias.scales.min()),
         _plan=tally.plan,
         _store=workplace.store,
         _names=run.names,

@@ -1,311 +1,179 @@
-"""Finding a good plan for the exact ensemble: walkers from the controlled paths, a bias, and a committor.
+"""Finding a good plan for the exact ensemble. Nothing that the pilot samples enters a result.
 
-Nothing that the pilot samples enters a result.
+1. Walkers start on the controlled paths and in both states, and flatten the user's variables.
+2. Hot walkers teach the committor. They reach every channel, also those that the control never took.
+3. Walkers at the physical temperature teach it further.
+4. If they pass too rarely between the states and the barrier, they are spread over a chain of levels.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.equilibrium.bias import Bias
-from openmm_bridge.equilibrium.flattening import Walk, flattened
 from openmm_bridge.equilibrium.levels import Levels, can_temper, heating
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.starts import settle
-from openmm_bridge.equilibrium.survey import climb
+from openmm_bridge.equilibrium.survey import MIN_ROUNDS, STEADY_ROUNDS, climb
 from openmm_bridge.equilibrium.walkers import Pace, Replicas
 from openmm_bridge.errors import NotConvergedError
-from openmm_bridge.kinetics.batch import path_weights
-from openmm_bridge.kinetics.checks import stall_message
 from openmm_bridge.kinetics.committor import Committor
 from openmm_bridge.kinetics.estimators import weight_cap
-from openmm_bridge.kinetics.mixing import count_passages
-from openmm_bridge.kinetics.plan import Aim, Plan, explore
-from openmm_bridge.kinetics.shooting import Shots, shoot
+from openmm_bridge.kinetics.plan import Aim, Plan
+from openmm_bridge.kinetics.seeding import descriptors, spread_frames
+from openmm_bridge.kinetics.trials import FEWEST_SHOTS, MOST_SHOTS, Trial, Trials
 from openmm_bridge.paths import PathArrays
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.transition import END, OUTSIDE, START, Transition
-from openmm_bridge.variables.descriptors import close_contacts, molecular_torsions
 from openmm_bridge.variables.reaction import ReactionCoordinate
-from openmm_bridge.variables.space import Space
 from openmm_bridge.workers import Workplace
 
-MIN_FITS, MAX_FITS = 4, 12  # rounds of shots that teach the committor
-SHOTS_PER_FIT = 2000
-FIRST_SHOTS = 256  # before their length is known
-SHOT_FRAMES = 0.5  # frames of shooting for each frame of walking
-SHOTS_PER_PASSAGE = 8.0  # more would add paths, but no precision
-USUAL_FRAMES, MOST_FRAMES = 10_000, 500_000  # of one side of a shot
-LIFETIMES = 12.0  # of an intermediate, that a side may last
+MAX_CLIMBS = 40
+MIN_FITS, MAX_FITS = 4, 12  # of the committor, at each stage
+STEADY = 0.7  # kT that a fit may still move the barrier
+CROSSING = 0.1  # the share of shots that must join the states
+USUAL_FRAMES = 10_000  # of one side of a shot
 SLOW_PASSAGE = 10.0  # ps. Beyond this, fewer walkers each run for longer
-STUCK_PASSAGE = 50.0  # ps. Beyond this, hot levels help
+STUCK_PASSAGE = 50.0  # ps. Beyond this, a chain of levels is the surer way
 STRETCH = 4  # by which slow walkers are fewer, their cycles longer and their batches of more cycles
-USEFUL_TURNS = 0.002  # the share of tries that make a large turn
+FEWEST_WALKERS = 32  # in a stream: two for each level of a usual chain
 STORED_FRAMES = 30  # a typical path keeps at least this many frames, if it has them
 BATCH_BYTES = 2e8  # of frames that a batch may hold
-import os
-
-DEBUG = os.environ.get("DEBUG")
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """What a round of all streams showed."""
-
-    walk: Walk
-    lengths: Array  # (2, shot)
-    reactive: Array
-    weights: Array  # of the reactive shots
+CLIPPED = 0.02  # of the weight, by the cap above which a batch stores every path
+EXACT_SYMMETRY = 0.01  # kT
+LABEL = "Finding the barrier"
 
 
 class Pilot:
-    """Improves a plan round by round, while its walkers move on."""
+    """Makes the plan for a transition. `survey` holds the free energies that training found, if there are any."""
 
     def __init__(
         self,
         transition: Transition,
         controlled: PathArrays,
-        profiles: Array | None,
+        survey: Array | None,
         settings: EnsembleSettings,
         rng: np.random.Generator,
         workplace: Workplace,
     ) -> None:
-        self.transition, self.settings, self.rng, self.workplace = transition, settings, rng, workplace
-        self.moves, self.done = Moves(transition), 0
-        self._tell("")
-        count = settings.streams * settings.walkers
-        frames = self._spread_frames(controlled, max(count, SHOTS_PER_FIT))
-        at_rest = [settle(transition, self.moves, state, count // 8, rng) for state in (START, END)]
-        self.mean_energy = float(transition.engine.energies(at_rest[START].x).mean())
-        walkers = Replicas.joined([*at_rest, frames])[rng.permutation(count)]
+        self.transition, self.workplace, self._rounds = transition, workplace, 0
+        workplace.progress(LABEL, 0, MAX_FITS, "")
+        moves, count = Moves(transition), settings.streams * settings.walkers
+        frames = spread_frames(transition, moves, controlled, max(count, MOST_SHOTS), rng)
+        at_rest = [settle(transition, moves, state, count // 8, rng) for state in (START, END)]
+        self._mean_energy = float(transition.engine.energies(at_rest[START].x).mean())
+        streams = Replicas.joined([*at_rest, frames])[rng.permutation(count)].split(settings.streams)
 
-        own = transition.space.variables
-        added = molecular_torsions(transition.molecule, own)
-        contacts = close_contacts(transition.molecule, transition.structures, frames.x[:FIRST_SHOTS])
-        space = Space([*own, *added, *contacts], transition.box)
+        space = descriptors(transition, frames)
         guess = ReactionCoordinate.guess(space, transition.structures, transition.limited)
-        rounds = range(10 if profiles is None else 4, 40)
-        bias = Bias(transition, guess, profiles)
-        bias, self.streams = climb(bias, self.moves, walkers.split(settings.streams), rng, rounds, workplace)
+        climbs = range(MIN_ROUNDS if survey is None else STEADY_ROUNDS, MAX_CLIMBS)
+        bias, streams = climb(Bias(transition, guess, survey), moves, streams, rng, climbs, workplace)
 
-        self.plan = Plan(bias, self.moves, Pace(), settings.cycles, Aim(), settings.max_frames or USUAL_FRAMES)
-        self.committor = Committor(guess, space.values(frames.x), rng)
-        self.shot_frames = 1.0  # the mean length of a shot
-        self._shoot_from(frames[:FIRST_SHOTS])
-        self._shoot_from(frames[FIRST_SHOTS : self._affordable_shots()])
+        plan = Plan(bias, moves, Pace(), settings.cycles, Aim(), settings.max_frames or USUAL_FRAMES)
+        self.trials = Trials(plan, streams, Committor(guess, space.values(frames.x), rng), settings, rng, workplace)
+        self.trials.shoot_from(frames[:FEWEST_SHOTS])
+        self.trials.shoot_from(frames[FEWEST_SHOTS : self.trials.shots_for_a_fit])
 
-    def _tell(self, remark: str) -> None:
-        self.workplace.progress("Finding the barrier", self.done, max(self.done + 3, MAX_FITS), remark)
-
-    def _spread_frames(self, controlled: PathArrays, count: int) -> Replicas:
-        """Frames of the controlled paths, spread evenly from one state to the other, with thermal velocities."""
-        transition, engine = self.transition, self.transition.engine
-        place = Bias.flat(transition).place(transition.space.values(controlled.x))
-        bins = place.bins[:, -1]
-        odds = ((place.labels <= END) & self.moves.identity.kept(controlled.x)) / np.bincount(bins)[bins]
-        x = controlled.x[self.rng.choice(len(bins), count, p=odds / odds.sum())]
-        return Replicas.at(x, engine.thermal_velocities(x, self.rng) + engine.half_kick(x))
-
-    @property
-    def _walked_frames(self) -> int:
-        """Of all walkers in a round."""
-        return sum(map(len, self.streams)) * self.plan.cycles * self.plan.pace.frames
-
-    def _affordable_shots(self) -> int:
-        """For one fit: as many as take the time of a full round's walk."""
-        frames = self.settings.streams * self.settings.walkers * self.settings.cycles * Pace().frames
-        return int(np.clip(frames / self.shot_frames, FIRST_SHOTS / 2, SHOTS_PER_FIT))
-
-    def _quota(self) -> int:
-        return math.ceil(self._affordable_shots() / len(self.streams))
-
-    def _shoot_from(self, frames: Replicas) -> None:
-        plan, parts = self.plan, frames.split(self.settings.streams)
-        tasks = [(self.transition, p.x, p.v, plan.score, self.rng.spawn(1)[0], plan.max_frames) for p in parts]
-        self._take_in(list(self.workplace.map(_shoot_outside, tasks)))
-
-    def _take_in(self, all_shots: list[Shots]) -> None:
-        """Teach the committor these shots, and see to those that stalled."""
-        for shots in all_shots:
-            ended = ~shots.stalled
-            self.committor.add_shots(shots.origin.values[ended], (shots.ends[:, ended] == END).mean(0))
-        lengths = np.concatenate([shots.lengths for shots in all_shots], axis=1)
-        stalled = np.concatenate([shots.ends == OUTSIDE for shots in all_shots], axis=1)
-        if lengths.shape[1] >= 16:
-            self.shot_frames = float(lengths.sum(0).mean())
-        if (
-            stalled.any()
-            and not self._wait_longer(lengths, stalled)
-            and stalled.any(0).sum() > max(5, 0.1 * lengths.shape[1])
-        ):
-            places = np.concatenate([shots.last[shots.ends == OUTSIDE] for shots in all_shots])
-            raise NotConvergedError(stall_message(self.transition, places, self.plan.max_frames))
-
-    def _wait_longer(self, lengths: Array, stalled: Array) -> bool:
-        """Let shots outlast the intermediate that holds them, if its lifetime shows and allows that."""
-        if self.settings.max_frames is not None or self.transition.engine.name != "batched":
-            return False
-        late = np.maximum(lengths - self.plan.max_frames // 4, 0)
-        lifetime = late.sum() / max(((late > 0) & ~stalled).sum(), 1e-9)
-        if not self.plan.max_frames < LIFETIMES * lifetime <= MOST_FRAMES:
-            return False
-        self.plan = replace(self.plan, max_frames=int(LIFETIMES * lifetime))
-        return True
-
-    def _run(self, cycles: int) -> _Trial:
-        """Move the walkers on under the present plan, and shoot."""
-        plan = self.plan.with_cycles(cycles)
-        found = list(self.workplace.map(explore, [(plan, s, self.rng.spawn(1)[0]) for s in self.streams]))
-        self.streams, shots = [each.walk.replicas for each in found], [each.shots for each in found]
-        self._take_in(shots)
-        self.done += 1
-        weights = [path_weights(each, self.transition.frame_interval)[each.reactive] for each in shots]
-        trial = _Trial(
-            walk=Walk.joined([each.walk for each in found]),
-            lengths=np.concatenate([each.lengths for each in shots], axis=1),
-            reactive=np.concatenate([each.reactive for each in shots]),
-            weights=np.concatenate(weights),
-        )
-        if DEBUG:
-            import time
-
-            pl = self.plan.bias.place(trial.walk.frames)
-            lv = trial.walk.levels.ravel()
-            print(
-                f"{time.process_time():.0f}s barrier {self.plan.bias.barrier:.1f} shots {len(trial.reactive)} cross {trial.reactive.mean():.2f} len {self.shot_frames:.0f} pass {self._passage_time(trial.walk):.0f} top0 {(pl.on_barrier & self.plan.bias.levels.physical[lv]).mean():.2f} in0 {((pl.labels >= 0) & self.plan.bias.levels.physical[lv]).mean():.2f} lv {(np.bincount(lv) / len(lv)).round(2)[[0, -1]]}",
-                flush=True,
-            )
-            if DEBUG == "2":
-                for l in sorted({self.plan.bias.levels.hottest}):
-                    print("   F", " ".join(f"{h:.0f}" for h in self.plan.bias.heights[l, -1]))
-                    print(
-                        "   n",
-                        " ".join(f"{h:.0f}" for h in 1000 * np.bincount(pl.bins[lv == l, -1], minlength=48) / len(lv)),
-                    )
-        self._tell(f"{trial.reactive.sum() / max(1, len(trial.reactive)):.0%} of shots cross")
+    def _tell(self, trial: Trial) -> Trial:
+        self._rounds += 1
+        remark = f"{trial.crossing_share:.0%} of shots cross"
+        self.workplace.progress(LABEL, self._rounds, max(self._rounds + 2, MAX_FITS), remark)
         return trial
 
-    def _passage_time(self, done: Walk) -> float:
-        """The ps of walking for each passage between the barrier and the state with fewer of them."""
-        place, nowhere = self.plan.bias.place(done.frames), np.zeros((2, done.levels.shape[1]), int)
-        passages = count_passages(place, self.plan.bias.levels.physical[done.levels], nowhere)[0].min()
-        return done.levels.size * self.plan.pace.frames * self.transition.frame_interval / max(passages, 1)
-
-    def _adapt(self, done: Walk, coordinate: ReactionCoordinate | None, share: float, teaching: bool) -> None:
-        """Flatten the bias, on a new coordinate if there is one, and aim shots at `share` of the frames."""
-        bias = flattened(self.plan.bias, done, coordinate)
-        levels = done.levels.ravel()
-        old, new = self.plan.bias.place(done.frames), bias.place(done.frames)
-        shift = (old.biases - new.biases)[np.arange(len(levels)), levels].astype(float)
-        occupancy = np.exp(shift - shift.max())  # of each frame under the new bias
-        occupancy = occupancy / occupancy.sum() * (teaching | bias.levels.physical[levels])
-        self.plan = replace(self.plan, bias=bias, aim=Aim.at(new, occupancy, share, self._quota() if teaching else 0))
-
-    def fit_committor(self, share=4, need=1) -> None:
-        """Alternate shooting with fitting, until shots cross and the barrier keeps its height."""
-        cycles = max(4, self.plan.cycles // share)
-        steady = 0
-        frames = sum(map(len, self.streams)) * cycles
-        self.plan = replace(self.plan, aim=Aim(floor=min(0.5, self._affordable_shots() / frames), quota=self._quota()))
-        for index in range(MAX_FITS):
-            before, trial = self.plan.bias.barrier, self._run(cycles)
-            values = trial.walk.frames[self.rng.integers(frames, size=4096)]
-            labels = self.transition.labels(values)
-            inside = (labels == START) | (labels == END)
-            self.committor.learn(
-                values[inside],
-                labels[inside] == END,
-                float(np.clip(0.6 * before / self.plan.bias.scales[0], 4, 30)),
-                self.rng,
-            )
-            self._adapt(trial.walk, self.committor.coordinate(), min(0.5, 2 * self._affordable_shots() / frames), True)
-            crossing = trial.reactive.sum() > 0.1 * len(trial.reactive)
-            steady = steady + 1 if crossing and abs(self.plan.bias.barrier - before) < 0.7 else 0
-            if index + 1 >= MIN_FITS and steady >= need:
+    def _fit_committor(self, share: float, steady_fits: int) -> None:
+        """Teach in rounds of a share of a batch, until shots cross and the barrier has kept its height for some fits."""
+        trials, steady = self.trials, 0
+        trials.aim_everywhere(share)
+        for fits in range(1, MAX_FITS + 1):
+            before = trials.plan.bias.barrier
+            trial = self._tell(trials.teach(share))
+            settled = trial.crossing_share > CROSSING and abs(trials.plan.bias.barrier - before) < STEADY
+            steady = steady + 1 if settled else 0
+            if fits >= MIN_FITS and steady >= steady_fits:
                 break
 
-    def even_out(self, rounds: int) -> _Trial:
-        """Flatten the bias on the committor as it stands, and aim the shots for the ensemble itself."""
-        for _ in range(rounds):
-            trial = self._run(self.plan.cycles // 2)
-            pace = self.plan.pace
-            cycle_time = pace.frames * self.transition.frame_interval
-            passages = cycle_time / self._passage_time(trial.walk)
-            balanced = SHOT_FRAMES * pace.frames / self.shot_frames
-            share = min(0.1, SHOTS_PER_PASSAGE * passages, max(balanced, min(passages, 16 * balanced)))
-            self._adapt(trial.walk, None, share, False)
-            if trial.walk.jumps < USEFUL_TURNS * pace.turns * trial.walk.levels.size:
-                self.plan = replace(self.plan, pace=replace(pace, turns=1))
-        return trial
+    def _even_out(self) -> Trial:
+        return self._tell(self.trials.even_out(0.5))
 
-    def slow_down(self) -> None:
-        """Trade walkers for time, so that each forgets where it began."""
-        if self.plan.pace.frames == Pace().frames:
-            self.streams = [stream[: max(len(stream) // STRETCH, 32)] for stream in self.streams]
-            pace = replace(self.plan.pace, frames=STRETCH * self.plan.pace.frames)
-            self.plan = replace(self.plan, pace=pace, cycles=STRETCH * self.plan.cycles)
-
-    def rescale(self, scale: float) -> None:
+    def _rescale(self, scale: float) -> None:
         """Move all walkers to one level, whose potential is the physical one times `scale`."""
-        bias = self.plan.bias
-        heights = bias.heights * scale / bias.scales[0]
-        self.plan = replace(self.plan, bias=Bias(self.transition, bias.coordinate, heights, Levels.single(scale)))
+        plan = self.trials.plan
+        heights = plan.bias.heights * scale / plan.bias.scales[0]
+        self.trials.plan = replace(
+            plan, bias=Bias(self.transition, plan.bias.coordinate, heights, Levels.single(scale))
+        )
 
-    def temper(self) -> None:
-        """Spread the walkers over a chain of levels, with those nearest the barrier on its top."""
-        self.slow_down()
-        bias = self.plan.bias
-        levels = Levels.chain(self.transition, bias.barrier, self.mean_energy)
-        for index, stream in enumerate(self.streams):
-            nearest_last = np.argsort(-np.abs(self.plan.score(stream.x).logit))
+    def _slow_down(self) -> None:
+        """Trade walkers for time, so that each forgets where it began."""
+        trials, plan = self.trials, self.trials.plan
+        if plan.pace.frames == Pace().frames:
+            trials.streams = [stream[: max(len(stream) // STRETCH, FEWEST_WALKERS)] for stream in trials.streams]
+            pace = replace(plan.pace, frames=STRETCH * plan.pace.frames)
+            trials.plan = replace(plan, pace=pace, cycles=STRETCH * plan.cycles)
+
+    def _temper(self) -> None:
+        """Spread the walkers over a chain of levels, and learn its offsets."""
+        self._slow_down()
+        trials, plan, bias = self.trials, self.trials.plan, self.trials.plan.bias
+        levels = Levels.chain(self.transition, bias.barrier, self._mean_energy)
+        for index, stream in enumerate(trials.streams):
+            nearest_last = np.argsort(-np.abs(plan.score(stream.x).logit))  # the last levels are the barrier's
             filled = np.searchsorted(np.cumsum(levels.shares), (np.arange(len(stream)) + 0.5) / len(stream))
-            self.streams[index] = replace(stream[nearest_last], levels=filled)
+            trials.streams[index] = replace(stream[nearest_last], levels=filled)
         chained = Bias(self.transition, bias.coordinate, bias.heights * levels.scales[:, None, None], levels)
-        self.plan = replace(self.plan, bias=chained, pace=replace(self.plan.pace, swaps=True))
+        # Swaps keep every level filled, however wrong the offsets still are.
+        trials.plan = replace(plan, bias=chained, pace=replace(plan.pace, swaps=True))
+        self._fit_committor(0.25, 1)
+        self._even_out()
+        trials.plan = replace(trials.plan, pace=replace(trials.plan.pace, swaps=False))
+        self._even_out()
+        self._even_out()
 
     def prepare(self, hot: bool) -> tuple[Plan, list[Replicas]]:
-        """The plan, and each stream's walkers in equilibrium under it. Unless `hot`, it tempers only if it must."""
-        if can_temper(self.transition):
-            self.rescale(1 / heating(self.plan.bias.barrier))
-            self.fit_committor(2, 2)
-            self.rescale(1.0)
-        self.fit_committor()
-        trial = self.even_out(1)
-        if not hot and self._passage_time(trial.walk) > SLOW_PASSAGE:
-            self.slow_down()
-            trial = self.even_out(1)
-        if can_temper(self.transition) and (hot or self._passage_time(trial.walk) > STUCK_PASSAGE):
-            self.temper()
-            self.fit_committor()
-            self.even_out(1)
-            self.plan = replace(self.plan, pace=replace(self.plan.pace, swaps=False))
-            self.even_out(2)
-        trial = self._run(self.plan.cycles // 2)
+        """The plan, and each stream's walkers. Unless `hot`, it takes a chain of levels only if it must."""
+        if may_heat := can_temper(self.transition):
+            self._rescale(1 / heating(self.trials.plan.bias.barrier))
+            self._fit_committor(0.5, 2)
+            self._rescale(1.0)
+        self._fit_committor(0.25, 1)
+        trial = self._even_out()
+        if not hot and trial.passage_time > SLOW_PASSAGE:
+            self._slow_down()
+            trial = self._even_out()
+        if may_heat and (hot or trial.passage_time > STUCK_PASSAGE or not trial.reactive.any()):
+            self._temper()
+        plan = self._finished(self.trials.run(0.5))
+        self.workplace.progress(LABEL, 1, 1, "")
+        return plan, self.trials.streams
+
+    def _finished(self, trial: Trial) -> Plan:
+        """The plan, with what half a batch under it says about storing paths."""
+        plan, streams = self.trials.plan, self.trials.streams
         if not trial.reactive.any():
             raise NotConvergedError(
-                f"None of {len(trial.reactive)} shots joined the two states, from walkers that had climbed "
-                f"{self.plan.bias.barrier:.0f} kT. The way between them is higher than that, or passes a third state."
+                f"None of {len(trial.reactive)} shots joined the two states, though walkers had climbed "
+                f"{plan.bias.barrier:.0f} kT. The way between them is higher than that, or passes a third state."
             )
-        frame_bytes = 2 * self.streams[0].x[0].nbytes
-        held = 2 * trial.lengths.sum() * frame_bytes / len(self.streams)
-        typical = np.median(trial.lengths.sum(0)[trial.reactive])
-        stride = max(1, int(typical / STORED_FRAMES), math.ceil(held / BATCH_BYTES))
-        self.workplace.progress("Finding the barrier", 1, 1, "")
-        plan = replace(self.plan, stride=stride, cap=weight_cap(trial.weights, 0.02), symmetric=self._symmetric())
-        return plan, self.streams
-
-    def _symmetric(self) -> bool:
-        """Whether a symmetry of the molecule exchanges the two states, judged on the walkers."""
-        transition, x = self.transition, Replicas.joined(self.streams).x
-        return any(exchanges_states(transition, symmetry, x) for symmetry in self.moves.symmetries)
+        frame_bytes = 2 * streams[0].x[0].nbytes
+        batch_bytes = 2 * trial.lengths.sum() * frame_bytes / len(streams)
+        typical = np.median(trial.lengths[trial.reactive])
+        stride = max(1, int(typical / STORED_FRAMES), math.ceil(batch_bytes / BATCH_BYTES))
+        symmetric = _states_are_images(plan, trial.walk.replicas.x)
+        return replace(plan, stride=stride, cap=weight_cap(trial.weights, CLIPPED), symmetric=symmetric)
 
 
-def exchanges_states(transition, symmetry, x):
+def _states_are_images(plan: Plan, x: Array) -> bool:
+    """Whether an exact symmetry of the molecule exchanges the two states, judged on the frames x."""
+    transition, engine = plan.transition, plan.transition.engine
+    labels = transition.labels(transition.space.values(x))
+    if transition.avoided or not {START, END} <= set(labels.tolist()):
+        return False
+    exchanged = np.where(labels == OUTSIDE, OUTSIDE, START + END - labels)
+    for symmetry in plan.moves.symmetries:
+        images = symmetry.apply(x)
+        exchanges = (transition.labels(transition.space.values(images)) == exchanged).all()
+        if exchanges and np.abs(engine.energies(images) - engine.energies(x)).max() < EXACT_SYMMETRY * engine.bath.kt:
+            return True
     return False
-
-
-def _shoot_outside(transition: Transition, x: Array, v: Array, *arguments) -> Shots:
-    outside = transition.labels(transition.space.values(x)) == OUTSIDE
-    return shoot(transition, x[outside], v[outside], *arguments)

@@ -3,7 +3,7 @@
 A frame x with equilibrium weight w(x) is shot from with chance p(x), so shots are drawn from π·s with s = p/w.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from openmm_bridge.variables.kinds import Distance, Torsion
 from openmm_bridge.variables.space import Space
 
 SPREAD_SHARE = 0.15  # of the shots ignore the committor: they correct it, and find what it does not know of
-import os
-
-LIMIT_QUANTILE = float(os.environ.get("LQ", 0.3))
+LIMIT_QUANTILE = 0.3  # of the weights on the barrier. Frames of less weight are shot from less often
 
 
 def _focus(logit: Array) -> Array:
@@ -94,9 +92,6 @@ class Plan:
         space = Space([*transition.space.variables, *added], transition.box)
         bias = Bias.from_record(part("bias", record), transition, space)
         return cls(bias, Moves(transition), pace=Pace(**about.pop("pace")), aim=Aim(**about.pop("aim")), **about)
-
-    def with_cycles(self, cycles: int) -> "Plan":
-        return replace(self, cycles=max(4, cycles))
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
-"""Running rounds of batches until the request is met, and deciding early when it never will be."""
+"""Running rounds of batches until the request is met, or until it is clear that it will not be."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.equilibrium.levels import can_temper
-from openmm_bridge.kinetics import checks
 from openmm_bridge.kinetics.batch import Batch, Stream, run_batch
-from openmm_bridge.kinetics.checks import Check, all_checks
-from openmm_bridge.kinetics.pilot import DEBUG, Pilot
+from openmm_bridge.kinetics.checks import Check, all_checks, stalls
+from openmm_bridge.kinetics.outlook import PATIENCE, mixes_slowly, out_of_reach
+from openmm_bridge.kinetics.pilot import Pilot
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.tally import MIN_ROUNDS, Tally
 from openmm_bridge.paths import PathArrays
@@ -18,12 +18,11 @@ from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace, single_threaded_torch
 
 INDEPENDENT_SHARE = 0.5  # of the requested paths
-RECHECK = 1.5  # the factor by which a run grows after a failed check, so that it cannot pass by many tries
-PATIENCE = 8  # rounds before a plan is judged
+RECHECK = 1.5  # the factor by which a run grows after a failed check, so that it cannot pass by trying often
+OVERSHOOT = 1.05  # of the rounds that the request seems to need
 MIN_STALLED = 20  # shots, before their weight is judged
-SLOW_DECAY = 0.5  # of a frozen share, while a run doubles
-NO_DECAY = 0.9
-COSTLY = 1000.0  # ps of all walkers' dynamics, times the rate's relative variance: 400 ns for an error of 5%
+LABEL = "Exact ensemble"
+MORE = "Raise max_batches in [ensemble] to go on."
 
 
 @dataclass(frozen=True)
@@ -32,67 +31,44 @@ class Run:
 
     tally: Tally
     names: list[str]  # of its batches in the store
+    dropped: int  # rounds of the transient
     checks: list[Check]
+    effort: float  # the factor by which it must still grow to meet the request
+    standing: str  # in a few words
     failure: str | None = None  # why it gives no rate
     shortfall: str | None = None  # what was asked for and not reached within the budget
     needs_heat: bool = False
 
+    @property
+    def failed(self) -> Check | None:
+        return next((check for check in self.checks if not check.passed), None)
 
-def _effort_left(tally: Tally, settings: EnsembleSettings) -> tuple[float, str]:
-    """The factor by which a run must still grow to meet the request, and where it stands."""
-    error, paths, independent = tally.per_ps().relative_error, len(tally.kept.durations), tally.independent_paths
-    factor = max(
-        (error / settings.precision) ** 2 if math.isfinite(error) else math.inf,
-        settings.n_paths / max(paths, 1e-9),
-        INDEPENDENT_SHARE * settings.n_paths / max(independent, 1e-9),
-    )
-    return factor, f"{paths} paths worth {independent:.0f}" + (f", error {error:.1%}" if math.isfinite(error) else "")
-
-
-def _stays_frozen(tally: Tally, decay: float) -> bool:
-    """Whether a coordinate's frozen share is too high, and over `decay` of what it was halfway through."""
-    now = checks.frozen_coordinate(tally)
-    earlier = checks.frozen_coordinate(tally[: max(MIN_ROUNDS, len(tally) // 2)])
-    return not now.passed and now.value > decay * earlier.value
-
-
-def _needs_heat(tally: Tally) -> bool:
-    """Whether walkers at the physical temperature mix too slowly to be worth waiting for."""
-    walked = len(tally) * tally.plan.batch_time * tally.n_walkers
-    return _stays_frozen(tally, SLOW_DECAY) or not walked * checks.precision(tally).value ** 2 < COSTLY
-
-
-def _out_of_reach(tally: Tally, growth: float) -> Check | None:
-    """A check that would still fail if the run grew by the factor `growth`."""
-    for check in (checks.effective_paths(tally), checks.passages(tally)):
-        if check.value * growth < check.limit:
-            return check
-    if not (check := checks.precision(tally)).value / math.sqrt(growth) <= check.limit:
-        return check
-    return checks.frozen_coordinate(tally) if len(tally) >= 2 * PATIENCE and _stays_frozen(tally, NO_DECAY) else None
+    @property
+    def satisfied(self) -> bool:
+        return self.failed is None and self.effort <= 1
 
 
 class _Rounds:
-    """The rounds of one plan, each of which is taken from the store if it is there."""
+    """The rounds of the plan in a store's folder. Each is taken from the store if it is there."""
 
     def __init__(
-        self, name: str, transition: Transition, settings: EnsembleSettings, seed: int, workplace: Workplace
+        self, folder: str, transition: Transition, settings: EnsembleSettings, seed: int, workplace: Workplace
     ) -> None:
-        self.name, self.settings, self.seed, self.workplace = name, settings, seed, workplace
-        record = workplace.store[f"{name}/pilot"]
+        self.folder, self.settings, self.seed, self.workplace = folder, settings, seed, workplace
+        record = workplace.store[f"{folder}/pilot"]
         self.plan = Plan.from_record(part("plan", record), transition)
         self.streams = [Stream.from_record(part(f"stream{k}", record)) for k in range(settings.streams)]
         self.rounds: list[list[Batch]] = []
         self.most = max(MIN_ROUNDS, settings.budget // settings.streams)
+        self.tempered = len(self.plan.bias.levels) > 1
 
     def _names(self, index: int) -> list[str]:
-        return [f"{self.name}/{index + 1:06d}-{stream:04d}" for stream in range(len(self.streams))]
+        return [f"{self.folder}/{index + 1:06d}-{stream:04d}" for stream in range(len(self.streams))]
 
     def _add(self) -> None:
         store, index = self.workplace.store, len(self.rounds)
-        names = self._names(index)
+        names, purpose = self._names(index), "tempered ensemble" if self.tempered else "ensemble"
         missing = [stream for stream, name in enumerate(names) if name not in store]
-        purpose = "tempered ensemble" if len(self.plan.bias.scales) > 1 else "ensemble"
         tasks = [(self.plan, self.streams[k], generator(self.seed, purpose, index, k)) for k in missing]
         for record, stream in zip(self.workplace.map(run_batch, tasks), missing, strict=True):
             store[names[stream]] = record
@@ -100,88 +76,91 @@ class _Rounds:
         self.streams = [Stream.from_record(part("stream", record)) for record in records]
         self.rounds.append([Batch.from_record(record) for record in records])
 
-    def run(self, may_heat: bool) -> Run:
-        """Add rounds, and look at them at times that grow with what is still needed."""
-        due, expected, remark = MIN_ROUNDS, MIN_ROUNDS, ""
+    def _look(self) -> Run:
+        whole, wanted = Tally(self.plan, list(self.rounds)), self.settings
+        dropped = whole.transient()
+        tally = whole[dropped:]
+        error, paths, worth = tally.per_ps().relative_error, len(tally.kept.durations), tally.independent_paths
+        effort = max(
+            (error / wanted.precision) ** 2 if math.isfinite(error) else math.inf,
+            wanted.n_paths / max(paths, 1e-9),
+            INDEPENDENT_SHARE * wanted.n_paths / max(worth, 1e-9),
+        )
+        standing = f"{paths} paths worth {worth:.0f}" + (f", error {error:.1%}" if math.isfinite(error) else "")
+        names = [name for index in range(dropped, len(whole)) for name in self._names(index)]
+        return Run(tally, names, dropped, all_checks(tally), effort, standing)
+
+    def _given_up(self, run: Run) -> Run | None:
+        """The verdict on a run that has not met the request, if there is no use in going on with it."""
+        whole, done = Tally(self.plan, self.rounds), len(self.rounds)
+        if run.tally.total("n_stalled") >= MIN_STALLED and not stalls(run.tally).passed:
+            return replace(run, failure=stalls(run.tally).finding)
+        if done >= PATIENCE:
+            hopeless = out_of_reach(whole, self.most / done) if done < self.most else None
+            if not self.tempered and can_temper(self.plan.transition) and (hopeless or mixes_slowly(whole)):
+                return replace(run, needs_heat=True)
+            if hopeless:
+                return replace(run, failure=f"{hopeless.finding} {self._not_within_budget()}")
+        if done < self.most:
+            return None
+        if run.failed:
+            return replace(run, failure=f"{run.failed.finding} {MORE}")
+        ran_out = f"The budget of {done * len(self.streams)} batches ran out at {run.standing}."
+        return replace(run, shortfall=f"{ran_out} {MORE}")
+
+    def _not_within_budget(self) -> str:
+        hottest = self.plan.transition.bath.temperature / self.plan.bias.scales.min()
+        heat = f", even with walkers at up to {hottest:.0f} K" if self.tempered else ""
+        spent = len(self.rounds) / self.most
+        return f"At this pace the whole budget would not mend that{heat}, so the run stopped after {spent:.0%} of it."
+
+    def run(self) -> Run:
+        """Add rounds, and look at them at times that follow from what is still needed."""
+        due, expected, standing = MIN_ROUNDS, MIN_ROUNDS, ""
         while True:
             while len(self.rounds) < due:
                 self._add()
-                self.workplace.progress("Exact ensemble", len(self.rounds), max(expected, due) + 1, remark)
-            done, whole = len(self.rounds), Tally(self.plan, list(self.rounds))
-            first = whole.transient()
-            tally = whole[first:]
-            names = [name for index in range(first, done) for name in self._names(index)]
-            found, (factor, remark) = all_checks(tally), _effort_left(tally, self.settings)
-            failed = next((check for check in found if not check.passed), None)
-            if DEBUG:
-                import time
-
-                print(
-                    f"{time.process_time():.0f}s",
-                    done,
-                    first,
-                    f"{tally.rate().per_second:.3g} {tally.rate(1, 0).per_second:.3g}",
-                    remark,
-                    [float(f"{c.value:.2g}") for c in found],
-                    failed and failed.finding,
-                    flush=True,
-                )
-            if tally.total("n_stalled") >= MIN_STALLED and not (stalls := checks.stalls(tally)).passed:
-                return Run(tally, names, found, stalls.finding)
-            satisfied = failed is None and factor <= 1
-            if not satisfied and done >= PATIENCE:
-                if may_heat and _needs_heat(whole):
-                    return Run(tally, names, found, needs_heat=True)
-                if done < self.most and (hopeless := _out_of_reach(whole, self.most / done)):
-                    return Run(tally, names, found, f"{hopeless.finding} {self._not_within_budget(done)}")
-            extended = self._names(done)[0] in self.workplace.store  # what an earlier request added is not dropped
-            if satisfied and not extended:
-                return Run(tally, names, found)
-            if done >= self.most and not extended:
-                more = "Raise max_batches in [ensemble] to go on."
-                if failed:
-                    return Run(tally, names, found, f"{failed.finding} {more}")
-                ran_out = f"The budget of {done * len(self.streams)} batches ran out at {remark}. {more}"
-                return Run(tally, names, found, shortfall=ran_out)
-            expected = math.ceil(min(self.most, first + len(tally) * max(factor, RECHECK if failed else 1)))
-            due = max(
-                done + 1,
-                min(2 * done, int(0.95 * expected)),
-                min(self.most, math.ceil(RECHECK * done)) if failed else 0,
-            )
-
-    def _not_within_budget(self, done: int) -> str:
-        scales, temperature = self.plan.bias.scales, self.plan.transition.bath.temperature
-        heat = f", with walkers at up to {temperature / scales.min():.0f} K," if len(scales) > 1 else ""
-        return f"At this pace{heat} the whole budget would not mend it, so the run stopped after {done / self.most:.0%} of that."
+                self.workplace.progress(LABEL, len(self.rounds), max(expected, due) + 1, standing)
+            run, done = self._look(), len(self.rounds)
+            standing, verdict = run.standing, run if run.satisfied else self._given_up(run)
+            if verdict is None:
+                growth = max(OVERSHOOT * run.effort, RECHECK if run.failed else 1)
+                expected = math.ceil(min(self.most, run.dropped + len(run.tally) * growth))
+                least = math.ceil(RECHECK * done) if run.failed else done + 1
+                due = min(self.most, max(least, min(2 * done, expected)))
+                continue
+            while self._names(due)[0] in self.workplace.store:  # what an earlier request added is not dropped
+                due += 1
+            if due == done:
+                return verdict
 
 
 def run_rounds(
     transition: Transition,
     controlled: PathArrays,
-    profiles: Array | None,
+    survey: Array | None,
     settings: EnsembleSettings,
     seed: int,
     workplace: Workplace,
 ) -> Run:
-    """Plan and run the ensemble. If walkers turn out not to mix, do so again with hot levels."""
+    """Plan and run the ensemble. If its walkers turn out not to mix, do so again on a chain of levels."""
 
-    def attempt(name: str, hot: bool) -> Run:
-        if f"{name}/pilot" not in workplace.store:
+    def attempt(folder: str, hot: bool) -> Run:
+        if f"{folder}/pilot" not in workplace.store:
             with single_threaded_torch():
-                pilot = Pilot(transition, controlled, profiles, settings, generator(seed, "pilot", hot), workplace)
+                pilot = Pilot(transition, controlled, survey, settings, generator(seed, "pilot", int(hot)), workplace)
                 plan, streams = pilot.prepare(hot)
             record = nest("plan", plan.to_record())
             for index, replicas in enumerate(streams):
                 record |= nest(f"stream{index}", Stream.starting(replicas).to_record())
-            workplace.store[f"{name}/pilot"] = record
-        rounds = _Rounds(name, transition, settings, seed, workplace)
-        return rounds.run(may_heat=can_temper(transition) and len(rounds.plan.bias.scales) == 1)
+            workplace.store[f"{folder}/pilot"] = record
+        return _Rounds(folder, transition, settings, seed, workplace).run()
 
     shape = settings.model_dump_json(exclude={"n_paths", "precision", "max_batches"})  # those only extend a run
-    origin = {"x": controlled.x} | ({} if profiles is None else {"profiles": profiles})
+    origin = {"x": controlled.x} | ({} if survey is None else {"survey": survey})
     folder = "ensemble-" + digest(transition.work_key(), origin, shape, seed)
     run = attempt(folder, hot=False)
-    run = attempt(f"{folder}/tempered", hot=True) if run.needs_heat else run
-    workplace.progress("Exact ensemble", 1, 1, _effort_left(run.tally, settings)[1])
+    if run.needs_heat:
+        run = attempt(f"{folder}/tempered", hot=True)
+    workplace.progress(LABEL, 1, 1, run.standing)
     return run

@@ -2,13 +2,12 @@
 
 import math
 
-from openmm_bridge.control.training import SHORTEST_HORIZON
 from openmm_bridge.dynamics.langevin import Engine
 from openmm_bridge.files.capacity import Needs
 from openmm_bridge.sde.job import SdeJob
 from openmm_bridge.sde.sampling import BATCH
 from openmm_bridge.sde.training import FEWEST_STEPS, REVIEW_PATHS
-from openmm_bridge.settings import StageSettings
+from openmm_bridge.settings import SHORTEST_HORIZON, StageSettings
 from openmm_bridge.transition import Transition
 
 EXACT_FRAMES = 40  # stored for an exact path, with those that thinning later drops

@@ -75,6 +75,8 @@ def of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
             "n_paths": len(ensemble),
             "effective_sample_size": ensemble.effective_sample_size,
             "n_shots": ensemble.n_shots,
+            "transient_ps": ensemble.transient,
+            "hottest_walkers_kelvin": ensemble.hottest,
             "mean_duration_ps": asdict(ensemble.mean_duration),
             "free_energy_difference_kj_per_mol": asdict(ensemble.free_energy_difference),
             "channels": channels,

@@ -64,7 +64,9 @@ def _solve(factor: Rows, size: int, d: Rows) -> None:
 
 
 @kernel
-def _solve_blocks(space: Array, internals: Array, stiffness: Array, weights: Array, floor: float, x: Array, d: Array) -> None:
+def _solve_blocks(
+    space: Array, internals: Array, stiffness: Array, weights: Array, floor: float, x: Array, d: Array
+) -> None:
     size, positions = d.shape[2], rows_of(space)
     values = positions + size
     gradients = values + len(internals)
