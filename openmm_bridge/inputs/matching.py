@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import networkx as nx
 import numpy as np
@@ -15,6 +15,7 @@ from openmm_bridge.inputs.structure import Structure
 
 ADD_HYDROGENS = "Add hydrogens to both structures alike, for example with PDBFixer or OpenMM's Modeller.addHydrogens."
 _SWAP_PASSES = 4  # exchanging two branches can turn the centres inside them
+_MOST_SYMMETRIES = 200  # each pair of like branches doubles their number
 
 
 def _roles(structure: Structure, members: list[int]) -> list[str]:
@@ -87,35 +88,79 @@ def exchange(graph: nx.Graph, elements: Sequence[app.Element | None], centre: in
     return dict(nx.vf2pp_isomorphism(before, after, "label") or {})
 
 
+def symmetries(graph: nx.Graph, elements: Sequence[app.Element | None], atoms: Collection[int]) -> Iterator[Array]:
+    """Orders of all atoms that permute the whole molecules `atoms` and keep every bond, from the unchanged one on.
+
+    Hydrogens follow the atom that carries them, in the order that they have. The search ends after a few hundred.
+    """
+    hydrogens = {i for i in atoms if elements[i] is app.element.hydrogen and graph.degree[i] == 1}
+    skeleton = nx.Graph(graph.subgraph(sorted(set(atoms) - hydrogens)))
+    carried = {i: sorted(hydrogens.intersection(graph[i])) for i in skeleton}
+    nx.set_node_attributes(skeleton, {i: (elements[i], len(carried[i])) for i in skeleton}, "label")
+    unchanged = np.arange(len(elements))
+    yield unchanged
+    for images in itertools.islice(nx.vf2pp_all_isomorphisms(skeleton, skeleton, "label"), _MOST_SYMMETRIES):
+        order = unchanged.copy()
+        for atom, image in images.items():
+            order[[atom, *carried[atom]]] = [image, *carried[image]]
+        if (order != unchanged).any():
+            yield order
+
+
+class Handedness:
+    """The tetrahedral and pyramidal centres of a reference structure, to compare other positions with."""
+
+    def __init__(
+        self, graph: nx.Graph, elements: Sequence[app.Element | None], positions: Array, box: Array | None
+    ) -> None:
+        self.graph, self.elements, self.box = graph, elements, box
+        pyramidal = [i for i, element in enumerate(elements) if element in (app.element.phosphorus, app.element.sulfur)]
+        self.centres = {i: sorted(graph[i]) for i in range(len(elements)) if graph.degree[i] == 4}
+        self.centres |= {i: sorted(graph[i]) for i in pyramidal if graph.degree[i] == 3}
+        self._hands = {i: _handedness(positions, i, around, box) for i, around in self.centres.items()}
+
+    def is_inverted(self, positions: Array, centre: int) -> bool:
+        return _handedness(positions, centre, self.centres[centre], self.box) != self._hands[centre]
+
+    def inverted(self, positions: Array) -> list[int]:
+        return [centre for centre in self.centres if self.is_inverted(positions, centre)]
+
+    def _like_branches(self, centre: int) -> dict[int, int]:
+        pairs = itertools.combinations(sorted(self.centres[centre], key=self.graph.degree), 2)
+        return next(filter(None, (exchange(self.graph, self.elements, centre, *pair) for pair in pairs)), {})
+
+    def restored(self, positions: Array) -> Array:
+        """The positions with two like branches exchanged at each inverted centre that has them."""
+        positions = positions.copy()
+        for _ in range(_SWAP_PASSES):
+            renamings = {centre: self._like_branches(centre) for centre in self.inverted(positions)}
+            for centre, renaming in sorted(renamings.items(), key=lambda item: -len(item[1])):
+                if self.is_inverted(positions, centre):
+                    positions[list(renaming)] = positions[list(renaming.values())]
+        return positions
+
+
 def match_handedness(reference: Structure, other: Structure, box: Array | None) -> Array:
     """The positions of `other`, whose atoms are in the order of `reference`, with like branches named as there.
 
     No dynamics turns a tetrahedral centre inside out. Where two of its branches are alike, as in a CH2 group or in
-    valine, the files only name them differently. Anywhere else they hold different stereoisomers.
+    valine, the files only name them differently. So do they if the two halves of a meso compound are exchanged.
+    Anywhere else they hold different stereoisomers. An axis or a ring has no say here: dynamics can invert those.
     """
-    graph, atoms, positions = reference.graph, reference.atoms, other.positions.copy()
+    graph, atoms = reference.graph, reference.atoms
     elements = [atom.element for atom in atoms]
-    pyramidal = [i for i, element in enumerate(elements) if element in (app.element.phosphorus, app.element.sulfur)]
-    centres = {i: sorted(graph[i]) for i in range(len(atoms)) if graph.degree[i] == 4}
-    centres |= {i: sorted(graph[i]) for i in pyramidal if graph.degree[i] == 3}
-    hands = {i: _handedness(reference.positions, i, around, box) for i, around in centres.items()}
-
-    def inverted(centre: int) -> bool:
-        return _handedness(positions, centre, centres[centre], box) != hands[centre]
-
-    def like_branches(centre: int) -> dict[int, int]:
-        pairs = itertools.combinations(sorted(centres[centre], key=graph.degree), 2)
-        return next(filter(None, (exchange(graph, elements, centre, *pair) for pair in pairs)), {})
-
-    for _ in range(_SWAP_PASSES):
-        renamings = {centre: like_branches(centre) for centre in filter(inverted, centres)}
-        for centre, renaming in sorted(renamings.items(), key=lambda item: -len(item[1])):
-            if inverted(centre):
-                positions[list(renaming)] = positions[list(renaming.values())]
-    if wrong := list(filter(inverted, centres)):
-        raise InputError(
-            f"{other.path} is a mirror image or another stereoisomer of {reference.path}: the handedness differs at "
-            f"{', '.join(str(atoms[i]) for i in wrong[:4])}{' and more' if wrong[4:] else ''}. "
-            "No path joins them without breaking a bond."
-        )
-    return positions
+    handedness = Handedness(graph, elements, reference.positions, box)
+    positions = handedness.restored(other.positions)
+    if not (wrong := handedness.inverted(positions)):
+        return positions
+    molecules = {atom for centre in wrong for atom in nx.node_connected_component(graph, centre)}
+    for order in symmetries(graph, elements, molecules):
+        if not any(handedness.is_inverted(positions[order], centre) for centre in wrong):
+            renamed = handedness.restored(positions[order])
+            if not handedness.inverted(renamed):
+                return renamed
+    raise InputError(
+        f"{other.path} is a mirror image or another stereoisomer of {reference.path}: the handedness differs at "
+        f"{', '.join(str(atoms[i]) for i in wrong[:4])}{' and more' if wrong[4:] else ''}. "
+        "No path joins them without breaking a bond."
+    )
