@@ -60,10 +60,19 @@ def test_a_flipped_phenyl_ring_is_the_same_conformer(tmp_path):
         propose_job(start, end, forcefield=VACUUM)
 
 
-@pytest.mark.parametrize("phi", [0, -25])
-def test_a_structure_on_the_barrier_is_not_metastable(tmp_path, phi):
+@pytest.mark.parametrize(("phi", "end"), [(0, "c7ax.pdb"), (-25, "c7eq.pdb")])
+def test_a_structure_that_falls_into_the_other_basin_is_not_metastable(tmp_path, phi, end):
     with pytest.raises(InputError, match=r"top\.pdb is not metastable.*phi2 leaves"):
-        propose_job(built(tmp_path / "top.pdb", ["ALA"], phi2=phi, psi2=-60), ALANINE / "c7ax.pdb", forcefield=VACUUM)
+        propose_job(built(tmp_path / "top.pdb", ["ALA"], phi2=phi, psi2=-60), ALANINE / end, forcefield=VACUUM)
+
+
+def test_a_structure_on_the_slope_of_its_own_basin_is_relaxed(tmp_path):
+    job = propose_job(
+        built(tmp_path / "slope.pdb", ["ALA"], phi2=-25, psi2=-60), ALANINE / "c7ax.pdb", forcefield=VACUUM
+    )
+    assert any(line.startswith("Relaxed") and "phi2 leaves -25 deg" in line for line in job.describe())
+    transition = load_job(job.save(tmp_path / "run")).transition
+    assert np.degrees(transition.space.values(transition.structures)[0, 0]) < -60
 
 
 def test_torsions_have_the_names_that_mdtraj_gives_them():
