@@ -1,7 +1,7 @@
 """Build the molecules in benchmarks/molecules: python benchmarks/build_molecules.py [NAME ...]
 
-Needs RDKit and AmberTools, both from conda-forge, and not this package. Each molecule gets GAFF2 parameters with AM1-BCC
-charges, and two MMFF94 conformers as a chemist would make them: they are not minima of GAFF2.
+Needs RDKit and AmberTools, both from conda-forge, and not this package. Each molecule gets GAFF2 parameters with
+AM1-BCC charges, and two MMFF94 conformers as a chemist would make them: they are not minima of GAFF2.
 """
 
 import shutil
