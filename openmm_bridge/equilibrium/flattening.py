@@ -75,8 +75,8 @@ def _settling(cells: Array) -> Array:
     """
     _, visited, counts = np.unique(cells, return_inverse=True, return_counts=True)
     visited, size = visited.reshape(cells.shape), len(counts)
-    moves = np.bincount((visited[:-1] * size + visited[1:]).ravel(), minlength=size**2).reshape(size, size)
-    moves = moves + 0.1 * (moves + moves.T > 0) + 1e-3 * np.eye(size)  # a move seen one way can be made the other way
+    seen = np.bincount((visited[:-1] * size + visited[1:]).ravel(), minlength=size**2).reshape(size, size)
+    moves = seen + 0.1 * (seen + seen.T > 0) + 1e-3 * np.eye(size)  # a move seen one way can be made the other way
     going_on = 1 - 1 / (FORESIGHT * len(cells))
     chain = going_on * moves / moves.sum(1, keepdims=True)
     settled = np.linalg.solve(np.eye(size) - chain.T, (1 - going_on) * counts)

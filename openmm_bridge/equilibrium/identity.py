@@ -38,7 +38,9 @@ class Identity:
             first, second = (np.sign(dihedral(structure, corners)) for structure in transition.structures)
             if first == second:
                 middles[corners] = first * np.pi / 2
-        ranges = {str(atoms): [m - np.pi / 2, m + np.pi / 2] * unit.radian for atoms, m in middles.items()}
+        ranges = {
+            str(atoms): ((m - np.pi / 2) * unit.radian, (m + np.pi / 2) * unit.radian) for atoms, m in middles.items()
+        }
         self._space = Space([Torsion(str(atoms), atoms) for atoms in middles], transition.box)
         self._region = Region("identity", ranges, self._space) if ranges else None
 

@@ -66,7 +66,7 @@ class Memory:
     def frozen_shares(self) -> Array:
         """For each quantity, the covariance of walkers' means over the first and second half, over its variance.
 
-        It is 1 for a quantity that no walker changes, and (τ/h)² for one that relaxes in τ, with halves of length h ≫ τ.
+        It is 1 for a quantity that no walker changes, and (τ/h)² for one that relaxes in τ, over halves h ≫ τ.
         """
         half = len(self.means) // 2
         first, second = self.means[:half].mean(0), self.means[half:].mean(0)

@@ -41,7 +41,7 @@ STRETCH = 4  # by which slow walkers are fewer, their cycles longer and their ba
 FEWEST_WALKERS = 32  # in a stream: two for each level of a usual chain
 STORED_FRAMES = 30  # a typical path keeps at least this many frames, if it has them
 BATCH_BYTES = 2e8  # of frames that a batch may hold
-CLIPPED = 0.02  # of the weight, by the cap above which a batch stores every path
+CLIPPED = 0.01  # of the weight, by the cap above which a batch stores every path
 EXACT_SYMMETRY = 0.01  # kT
 LABEL = "Finding the barrier"
 
@@ -83,7 +83,7 @@ class Pilot:
         return trial
 
     def _fit_committor(self, share: float, steady_fits: int) -> None:
-        """Teach in rounds of a share of a batch, until shots cross and the barrier has kept its height for some fits."""
+        """Teach in rounds of a share of a batch, until shots cross and the barrier keeps its height for some fits."""
         trials, steady = self.trials, 0
         trials.aim_everywhere(share)
         for fits in range(1, MAX_FITS + 1):

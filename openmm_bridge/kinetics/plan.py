@@ -45,7 +45,7 @@ class Aim:
         """The aim that shoots from `share` of all frames. Each frame of `place` stands for an `occupancy` of them."""
         barrier = place.weights[place.on_barrier & (occupancy > 0)]
         limit = float(np.quantile(barrier if len(barrier) else place.weights, LIMIT_QUANTILE))
-        focused = occupancy @ cls(1.0, limit, 0.0, quota).chance(place)
+        focused = float(occupancy @ cls(1.0, limit, 0.0, quota).chance(place))
         outside = occupancy @ (place.labels == OUTSIDE)
         gain = share * (1 - SPREAD_SHARE) / max(focused, 0.1 * share, 1e-9)
         return cls(float(gain), limit, float(share * SPREAD_SHARE / max(outside, 0.1)), quota)

@@ -1,4 +1,4 @@
-"""A molecule's symmetry: the ways to rename its atoms, with or without a reflection, that leave it the same molecule."""
+"""A molecule's symmetry: the renamings of its atoms, with or without a reflection, that leave it the same molecule."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

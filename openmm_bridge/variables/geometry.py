@@ -127,7 +127,7 @@ def twists(x: Array, masses: Array, bonds: Array, sides: Array) -> Array:
 
 @kernel
 def orthonormalize(rows: Array, tolerance: float) -> None:
-    """Gram–Schmidt on (frame, row, coordinate), in place. A row with under `tolerance` of its square left becomes zero."""
+    """Gram–Schmidt on (frame, row, coordinate), in place. A row becomes zero if only `tolerance` is left."""
     size = rows.shape[2]
     for f in range(len(rows)):
         for i in range(rows.shape[1]):

@@ -32,7 +32,7 @@ class Space:
 
     def values(self, x: Array, gradients: Array | None = None) -> Array:
         """Map (..., atom, 3) to (..., variable). `gradients`, zeros shaped (frame, variable, atom, 3), is filled."""
-        frames = np.require(x, np.float32, "CW").reshape(-1, *x.shape[-2:])
+        frames = np.require(x, np.float32, ("C", "W")).reshape(-1, *x.shape[-2:])
         values = measure_frames(self.internals, self._box, frames, len(self), gradients)
         for column, variable in self._in_torch:
             values[:, column] = variable.values(frames, None if gradients is None else gradients[:, column])

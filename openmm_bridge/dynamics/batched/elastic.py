@@ -90,5 +90,7 @@ def elastic_response(internals: Array, stiffness: Array, weights: Array, frequen
     """The d of each g, which is shaped (frame, any, 3 × atom). `weights` are the atoms' 1/√m, and `frequency` is ω."""
     size, d = g.shape[2], np.array(g, np.float32, order="C")
     rows = size * (1 + g.shape[1]) + (GRADIENT_ROWS + 1) * len(internals) + size * (size + 1) // 2
-    _solve_blocks(aligned_rows(rows), internals, stiffness, weights, frequency**2, np.require(x, np.float32, "CW"), d)
+    _solve_blocks(
+        aligned_rows(rows), internals, stiffness, weights, frequency**2, np.require(x, np.float32, ("C", "W")), d
+    )
     return d

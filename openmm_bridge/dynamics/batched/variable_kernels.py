@@ -75,7 +75,7 @@ def _bias_blocks(space: Array, bias: BiasTables, values: Array, logit: Array, pl
 def bias_values(bias: BiasTables, values: Array, levels: int) -> BiasValues:
     """The logit, the positions on the axes and the bias of the first `levels`, for values shaped (frame, variable)."""
     results = [np.empty((len(values), width), np.float32) for width in (1, len(bias.axes), levels)]
-    _bias_blocks(aligned_rows(bias_rows(bias) + levels), bias, np.require(values, np.float32, "CW"), *results)
+    _bias_blocks(aligned_rows(bias_rows(bias) + levels), bias, np.require(values, np.float32, ("C", "W")), *results)
     return BiasValues(results[0][:, 0], results[1], results[2])
 
 
