@@ -1,6 +1,7 @@
 """The manual's commands and Python blocks, run as a user would: installed from a wheel, outside the checkout."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -40,6 +41,7 @@ def user(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT], check=True)
     user = User(folder, next(folder.glob("*.whl")))
     user.run("openmm-bridge", "run", "alanine-dipeptide")
+    user.megabytes = sum(file.stat().st_size for file in (user.home / MAIN_RUN).rglob("*")) / 1e6
     for name in ("examples", "systems"):
         shutil.copytree(ROOT / name, user.home / name)
     for name, source in (("a.pdb", "ppii.pdb"), ("b.pdb", "alpha_l.pdb")):
@@ -52,6 +54,12 @@ def test_the_main_job(user):
     assert summary["controlled"]["hit_fraction"] >= 0.95
     assert summary["ensemble"]["n_paths"] >= 1000
     assert summary["rate"]["standard_error"] <= 0.05 * summary["rate"]["per_second"]
+    # benchmarks/umbrella.py gives 2.9 µs to 5%, with nothing learned.
+    assert abs(summary["rate"]["mfpt_ns"] / 2900 - 1) < 3 * math.hypot(0.05, 0.05)
+
+
+def test_its_folder_is_small(user):
+    assert user.megabytes < 130
 
 
 def test_its_control_in_a_plain_simulation(user):

@@ -112,7 +112,7 @@ class Walkers:
         """Make every kind of move once."""
         self.run_dynamics(rng, pace.frames * self.moves.frame_steps)
         self.energies = self._energies(self.x)
-        if self.moves.can_turn:
+        if self.moves.can_turn and pace.turns:
             self._try_turns(rng, pace.turns)
         if self.moves.symmetries:
             self._try_symmetry(rng)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 
 import networkx as nx
 import numpy as np
@@ -12,10 +12,10 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs.connectivity import separations
 from openmm_bridge.inputs.structure import Structure
+from openmm_bridge.molecule.symmetry import renamings
 
 ADD_HYDROGENS = "Add hydrogens to both structures alike, for example with PDBFixer or OpenMM's Modeller.addHydrogens."
 _SWAP_PASSES = 4  # exchanging two branches can turn the centres inside them
-_MOST_SYMMETRIES = 200  # each pair of like branches doubles their number
 
 
 def _roles(structure: Structure, members: list[int]) -> list[str]:
@@ -88,25 +88,6 @@ def exchange(graph: nx.Graph, elements: Sequence[app.Element | None], centre: in
     return dict(nx.vf2pp_isomorphism(before, after, "label") or {})
 
 
-def symmetries(graph: nx.Graph, elements: Sequence[app.Element | None], atoms: Collection[int]) -> Iterator[Array]:
-    """Orders of all atoms that permute the whole molecules `atoms` and keep every bond, from the unchanged one on.
-
-    Hydrogens follow the atom that carries them, in the order that they have. The search ends after a few hundred.
-    """
-    hydrogens = {i for i in atoms if elements[i] is app.element.hydrogen and graph.degree[i] == 1}
-    skeleton = nx.Graph(graph.subgraph(sorted(set(atoms) - hydrogens)))
-    carried = {i: sorted(hydrogens.intersection(graph[i])) for i in skeleton}
-    nx.set_node_attributes(skeleton, {i: (elements[i], len(carried[i])) for i in skeleton}, "label")
-    unchanged = np.arange(len(elements))
-    yield unchanged
-    for images in itertools.islice(nx.vf2pp_all_isomorphisms(skeleton, skeleton, "label"), _MOST_SYMMETRIES):
-        order = unchanged.copy()
-        for atom, image in images.items():
-            order[[atom, *carried[atom]]] = [image, *carried[image]]
-        if (order != unchanged).any():
-            yield order
-
-
 class Handedness:
     """The tetrahedral and pyramidal centres of a reference structure, to compare other positions with."""
 
@@ -133,8 +114,8 @@ class Handedness:
         """The positions with two like branches exchanged at each inverted centre that has them."""
         positions = positions.copy()
         for _ in range(_SWAP_PASSES):
-            renamings = {centre: self._like_branches(centre) for centre in self.inverted(positions)}
-            for centre, renaming in sorted(renamings.items(), key=lambda item: -len(item[1])):
+            swaps = {centre: self._like_branches(centre) for centre in self.inverted(positions)}
+            for centre, renaming in sorted(swaps.items(), key=lambda item: -len(item[1])):
                 if self.is_inverted(positions, centre):
                     positions[list(renaming)] = positions[list(renaming.values())]
         return positions
@@ -154,7 +135,7 @@ def match_handedness(reference: Structure, other: Structure, box: Array | None) 
     if not (wrong := handedness.inverted(positions)):
         return positions
     molecules = {atom for centre in wrong for atom in nx.node_connected_component(graph, centre)}
-    for order in symmetries(graph, elements, molecules):
+    for order in renamings(graph, elements, molecules):
         if not any(handedness.is_inverted(positions[order], centre) for centre in wrong):
             renamed = handedness.restored(positions[order])
             if not handedness.inverted(renamed):

@@ -37,7 +37,7 @@ class Committor(torch.nn.Module):
         self.offset = _parameter(np.zeros(()))
         self._shots: list[tuple[torch.Tensor, ...]] = []
 
-    def _inputs(self, values: Array) -> tuple[torch.Tensor, torch.Tensor]:
+    def inputs(self, values: Array) -> tuple[torch.Tensor, torch.Tensor]:
         """The standardised features, and the guessed logit."""
         features, tables = self.guess.features(values), self.guess.tables
         guessed = features[..., 0] @ tables.features["cos"] + features[..., 1] @ tables.features["sin"] + tables.offset
@@ -51,7 +51,7 @@ class Committor(torch.nn.Module):
 
     def add_shots(self, values: Array, outcomes: Array) -> None:
         """Keep shooting frames, with the share of each one's halves that reached the end state."""
-        self._shots.append((*self._inputs(values), torch.tensor(outcomes, dtype=torch.float32)))
+        self._shots.append((*self.inputs(values), torch.tensor(outcomes, dtype=torch.float32)))
 
     def learn(self, in_states: Array, in_end: Array, margin: float, rng: np.random.Generator) -> None:
         """Fit every shot so far. The frames `in_states` are pushed to a logit of at least ±`margin`.
@@ -62,7 +62,7 @@ class Committor(torch.nn.Module):
         count = len(outcomes)
         if not count:
             return
-        features, guessed = (torch.cat(pair) for pair in zip((features, guessed), self._inputs(in_states), strict=True))
+        features, guessed = (torch.cat(pair) for pair in zip((features, guessed), self.inputs(in_states), strict=True))
         signs = torch.tensor(2.0 * in_end - 1, dtype=torch.float32)
         shot_rows = rng.integers(count, size=(STEPS, BATCH))
         state_rows = count + rng.integers(max(len(signs), 1), size=(STEPS, BATCH // 4 if len(signs) else 0))

@@ -1,6 +1,6 @@
 """A molecule's symmetry: the renamings of its atoms, with or without a reflection, that leave it the same molecule."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
 
@@ -25,20 +25,36 @@ class Symmetry:
         """Map positions or velocities, shaped (frame, atom, 3)."""
         return self.sign * vectors[:, self.order]
 
+    @property
+    def exchanged(self) -> list[int]:
+        return [atom for atom, image in enumerate(self.order) if atom != image]
+
     def inverse(self) -> "Symmetry":
         return Symmetry(np.argsort(self.order), self.sign)
 
 
-def _renamings(molecule: Molecule, kinds: list[tuple[int, float]], ends: dict[int, list[int]]) -> Iterator[Array]:
-    """The automorphisms of the inner atoms' graph. Each inner atom takes its `ends` along."""
-    inner = nx.Graph(molecule.graph.subgraph(ends))
+def _ends(graph: nx.Graph, kinds: Sequence[Hashable], atom: int) -> list[int]:
+    """The neighbours that have no other bond, with like ones side by side."""
+    return sorted((end for end in graph[atom] if graph.degree[end] == 1), key=lambda end: (repr(kinds[end]), end))
+
+
+def renamings(graph: nx.Graph, kinds: Sequence[Hashable], atoms: Collection[int]) -> Iterator[Array]:
+    """Orders of all atoms that permute the whole molecules `atoms` and keep bonds and kinds, the unchanged one first.
+
+    Atoms with a single bond follow their neighbour, in the order that they have.
+    """
+    ends = {atom: _ends(graph, kinds, atom) for atom in sorted(atoms) if graph.degree[atom] > 1}
+    inner = nx.Graph(graph.subgraph(ends))
     for atom in inner:
         inner.nodes[atom]["kind"] = kinds[atom], tuple(kinds[end] for end in ends[atom])
+    unchanged = np.arange(len(kinds))
+    yield unchanged
     for mapping in islice(nx.vf2pp_all_isomorphisms(inner, inner, "kind"), MAX_RENAMINGS):
-        order = np.arange(len(kinds))
+        order = unchanged.copy()
         for atom, image in mapping.items():
             order[[atom, *ends[atom]]] = [image, *ends[image]]
-        yield order
+        if (order != unchanged).any():
+            yield order
 
 
 def find_symmetries(molecule: Molecule, masses: Array) -> list[Symmetry]:
@@ -47,18 +63,13 @@ def find_symmetries(molecule: Molecule, masses: Array) -> list[Symmetry]:
     if len(masses) > MAX_ATOMS or len(graph) != len(masses):  # solvent and virtual sites are not renamed
         return []
     kinds = list(zip(molecule.numbers, masses.tolist(), strict=True))
-    ends = {
-        atom: sorted((end for end in graph[atom] if graph.degree[end] == 1), key=kinds.__getitem__)
-        for atom in graph
-        if graph.degree[atom] > 1
-    }
     hands = np.sign(signed_volumes(structure, centres))[0]
 
     def inverted(symmetry: Symmetry) -> Array:
         return centres[np.sign(signed_volumes(symmetry.apply(structure), centres))[0] != hands]
 
     found = []
-    for order in _renamings(molecule, kinds, ends):
+    for order in renamings(graph, kinds, graph):
         for symmetry in (Symmetry(order.copy(), 1), Symmetry(order.copy(), -1)):
             # Two like ends of an inverted centre, such as the hydrogens of CH2, change places to set it right.
             for corners in inverted(symmetry).tolist():

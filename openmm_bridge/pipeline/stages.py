@@ -1,6 +1,7 @@
 """Running a job's stages into a folder. Each stage resumes from what the folder holds."""
 
 import hashlib
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
 from openmm_bridge.control.training import train
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files.capacity import check_fit
-from openmm_bridge.files.folder import RunFolder, write_text
+from openmm_bridge.files.folder import SUMMARY, RunFolder, write_text
 from openmm_bridge.files.joined import JoinedStore
 from openmm_bridge.files.trajectories import write_paths, write_structures
 from openmm_bridge.inputs.job import Job
@@ -25,7 +26,7 @@ from openmm_bridge.report.page import write_report
 from openmm_bridge.sde import run as sde
 from openmm_bridge.sde.job import SdeJob
 from openmm_bridge.settings import STAGES, StageSettings
-from openmm_bridge.store import is_whole, nest, write_record
+from openmm_bridge.store import atomic, is_whole, nest, write_record
 from openmm_bridge.workers import Workplace, limited_to
 
 USEFUL_HITS = 0.8
@@ -91,7 +92,16 @@ def _save_job(job: Job, folder: RunFolder, say: Callable[[str], None]) -> None:
 
 
 class _MolecularRun:
-    def __init__(self, job: Job, settings: StageSettings, seed: int, folder: RunFolder, workplace: Workplace) -> None:
+    def __init__(
+        self,
+        job: Job,
+        settings: StageSettings,
+        seed: int,
+        folder: RunFolder,
+        workplace: Workplace,
+        say: Callable[[str], None],
+    ) -> None:
+        self.say = say
         self.transition, self.settings, self.seed, self.folder = job.transition, settings, seed, folder
         self.store = JoinedStore(folder.store().folder, folder.path / "controlled.h5")
         self.workplace = replace(workplace, store=self.store)
@@ -146,8 +156,19 @@ class _MolecularRun:
         self._record("sample", [], controlled=summary.of_controlled(paths))
         return paths
 
+    def _set_aside_version_1(self) -> None:
+        """Keep a copy of the exact paths and the rate of format version 1, whose batches cannot be continued."""
+        path, kept = self.folder.path, self.folder.path / "version-1"
+        if "transient_ps" not in self.folder.summary.get("ensemble", {"transient_ps": None}):
+            for file in (file for pattern in (*_ENSEMBLE_FILES, SUMMARY) for file in path.glob(pattern)):
+                if not (kept / file.name).exists():
+                    with atomic(kept / file.name) as scratch:
+                        shutil.copyfile(file, scratch)
+            self.say(f"The exact paths are computed afresh. Those of the earlier release are kept in {kept}.")
+
     def ensemble(self, controlled: ControlledPaths) -> Ensemble | None:
         settings, path = self.settings.ensemble, self.folder.path
+        self._set_aside_version_1()
         try:
             ensemble = exact_ensemble(self.transition, controlled, settings, seed=self.seed, workplace=self.workplace)
         except NotConvergedError as error:
@@ -198,7 +219,7 @@ def _run_molecule(
         raise InputError(f"The run in {folder.path} was started with --control: give that control again.")
     stages = request.stages[1:] if given or has_control else request.stages
     horizon = given.horizon if given else None
-    run = _MolecularRun(job, settings, seed, folder, workplace)
+    run = _MolecularRun(job, settings, seed, folder, workplace, say)
     run.check_fit(stages, horizon)
     with folder.claimed(identity):
         _save_job(job, folder, say)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from openmm_bridge.molecule.symmetry import Symmetry
 from openmm_bridge.proposal.basins import Arc
 from openmm_bridge.proposal.homes import Homes
 from openmm_bridge.proposal.runs import GAP, Trace
-from openmm_bridge.proposal.symmetry import Symmetry
+from openmm_bridge.proposal.symmetry import twin_of
 from openmm_bridge.proposal.torsions import Kind
 
 Ranges = dict[Trace, Arc]  # of one state
@@ -28,12 +29,12 @@ def _symmetric_ranges(homes: Homes, symmetry: Symmetry) -> tuple[Ranges, Ranges]
     """Ranges from the frames of both states together, if the symmetry takes each torsion to another of them."""
     start, end = {}, {}
     for trace in homes:
-        if (twin := symmetry.source(trace, homes)) is None:
+        if (twin := twin_of(trace, symmetry, homes)) is None:
             return None
         pooled = np.concatenate([homes[twin][0], symmetry.sign * homes[trace][1]])
         core = Arc.holding(pooled, min(_share(trace), _share(twin)))
         start[twin] = core.rounded_around(twin.values[0], symmetry.sign * trace.values[1])
-        end[trace] = start[twin].mirrored() if symmetry.mirror else start[twin]
+        end[trace] = start[twin].mirrored() if symmetry.sign < 0 else start[twin]
     if not all(start[trace].gap(end[trace]) for trace in homes):
         return None
     return {trace: start[trace] for trace in homes}, end

@@ -1,13 +1,12 @@
 """Whether one state is the other's mirror image, or the other with like atoms exchanged."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import networkx as nx
 
-from openmm_bridge.arrays import Array
-from openmm_bridge.inputs.matching import Handedness, symmetries
+from openmm_bridge.inputs.matching import Handedness
 from openmm_bridge.molecule.chemistry import HYDROGEN
+from openmm_bridge.molecule.symmetry import Symmetry, renamings
 from openmm_bridge.proposal.basins import Arc
 from openmm_bridge.proposal.homes import Homes
 from openmm_bridge.proposal.runs import STRAY, Runs, Trace
@@ -17,25 +16,10 @@ _VISITED = 0.99  # the share of a run's frames that marks where a torsion goes
 _BULK, _SHARED = 0.95, 0.6  # the range that holds the first share of a basin must hold the second of its twin's image
 
 
-@dataclass(frozen=True, eq=False)
-class Symmetry:
-    """Atom i of the end state lies where atom order[i] of the start state does, or of its mirror image."""
-
-    order: Array
-    mirror: bool
-
-    @property
-    def exchanged(self) -> list[int]:
-        return [atom for atom, image in enumerate(self.order) if atom != image]
-
-    def source(self, trace: Trace, among: Iterable[Trace]) -> Trace | None:
-        """The torsion that is in the start state what `trace` is in the end state."""
-        atoms = tuple(self.order[list(trace.torsion.atoms)])
-        return next((other for other in among if other.torsion.atoms in (atoms, atoms[::-1])), None)
-
-    @property
-    def sign(self) -> int:
-        return -1 if self.mirror else 1
+def twin_of(trace: Trace, symmetry: Symmetry, among: Iterable[Trace]) -> Trace | None:
+    """The torsion that is in the start state what `trace` is in the end state."""
+    atoms = tuple(symmetry.order[list(trace.torsion.atoms)])
+    return next((other for other in among if other.torsion.atoms in (atoms, atoms[::-1])), None)
 
 
 def find_symmetry(homes: Homes, runs: Runs) -> Symmetry | None:
@@ -58,15 +42,15 @@ def find_symmetry(homes: Homes, runs: Runs) -> Symmetry | None:
     }
 
     def basins_match(symmetry: Symmetry, trace: Trace) -> bool:
-        if twin := symmetry.source(trace, homes):
+        if twin := twin_of(trace, symmetry, homes):
             images = symmetry.sign * homes[twin][0]
         else:
-            frames = symmetry.sign * runs.last_frames[0][:, symmetry.order]
+            frames = symmetry.apply(runs.last_frames[0])
             images = pair.angles(frames)[:, runs.traces.index(trace)]
         return bool((Arc.holding(homes[trace][1], _BULK).distance(images) == 0).mean() >= _SHARED)
 
     def holds(symmetry: Symmetry) -> bool:
-        image = symmetry.sign * start[symmetry.order]
+        image = symmetry.apply(start[None])[0]
         if {frozenset(symmetry.order[list(bond)]) for bond in bonds} != bonds:
             return False
         if any(handedness.is_inverted(image, centre) for centre in branched):
@@ -76,5 +60,5 @@ def find_symmetry(homes: Homes, runs: Runs) -> Symmetry | None:
             return False
         return all(basins_match(symmetry, trace) for trace in homes)
 
-    found = (Symmetry(order, mirror) for order in symmetries(pair.graph, elements, solute) for mirror in (False, True))
-    return min(filter(holds, found), key=lambda each: (len(each.exchanged), each.mirror), default=None)
+    found = (Symmetry(order, sign) for order in renamings(pair.graph, elements, solute) for sign in (1, -1))
+    return min(filter(holds, found), key=lambda each: (len(each.exchanged), -each.sign), default=None)

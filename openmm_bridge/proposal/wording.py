@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from openmm_bridge.errors import InputError
+from openmm_bridge.molecule.symmetry import Symmetry
 from openmm_bridge.proposal.basins import Arc
 from openmm_bridge.proposal.runs import DIFFERENT, HEATING, Runs, Trace
-from openmm_bridge.proposal.symmetry import Symmetry
 from openmm_bridge.proposal.torsions import Kind
 
 _WRITE_A_JOB = "If they differ in something else, such as a distance, write a job file with that variable."
@@ -108,7 +108,7 @@ def _left_free(free: Sequence[Trace], slow: Sequence[Trace]) -> Iterator[str]:
 def _relation(symmetry: Symmetry, runs: Runs) -> str:
     atoms, numbers = list(runs.pair.model.topology.atoms()), runs.pair.molecule.numbers
     exchanged = ", ".join(atoms[atom].name for atom in symmetry.exchanged if numbers[atom] > 1)
-    relation = "mirror images" if symmetry.mirror else "one conformer"
+    relation = "mirror images" if symmetry.sign < 0 else "one conformer"
     return (
         f"The states are {relation}{f', with like atoms exchanged ({exchanged})' if exchanged else ''}, "
         "so the rates in both directions are equal"

@@ -21,7 +21,7 @@ SOFT_FREQUENCY = 20.0  # ω, in 1/ps: that of a ring's pucker
 STIFFNESS = {Distance: 2.5e5, Angle: 400.0, Torsion: 60.0}  # kJ/mol for a square nm or radian
 
 
-def _stiff_coordinates(molecule: Molecule) -> list[Variable]:
+def stiff_coordinates(molecule: Molecule) -> list[Variable]:
     graph = molecule.graph
     bent = (centre for centre in graph if centre not in molecule.straight)
     return [
@@ -35,7 +35,7 @@ class Elasticity:
     """The stiff coordinates of a molecule whose particles have the given masses."""
 
     def __init__(self, molecule: Molecule, masses: Array) -> None:
-        coordinates, self._atoms = _stiff_coordinates(molecule), molecule.atoms
+        coordinates, self._atoms = stiff_coordinates(molecule), molecule.atoms
         within = [replace(q, atoms=np.searchsorted(molecule.atoms, q.atoms).tolist()) for q in coordinates]
         self._internals = Space(within).internals
         self._stiffness = np.array([STIFFNESS[type(q)] for q in coordinates], np.float32)

@@ -9,8 +9,9 @@ from openmm import app, unit
 from toys import chain, chain_positions, chain_terms, mean_of, path_values
 
 import openmm_bridge as bridge
+from openmm_bridge.control.molecular import Retries
 from openmm_bridge.dynamics.batched.engine import BatchedEngine
-from openmm_bridge.equilibrium.walkers import draw_starts
+from openmm_bridge.equilibrium.starts import draw_starts
 
 QUICK = bridge.SamplingSettings(equilibration=20)
 
@@ -162,3 +163,13 @@ class TestIntegrator:
         simulation.context.setPositions(transition.structures[0])
         with pytest.raises(bridge.InputError, match="AndersenThermostat"):
             simulation.step(1)
+
+
+def test_late_paths_try_again_and_a_saved_control_keeps_its_tries(chain_control, tmp_path):
+    once = scaled(chain_control, 0.5)
+    again = replace(once, horizon=3 * once.horizon, retries=Retries(once.n_holds, once.n_holds // 2))
+    again.save(tmp_path / "control.npz")
+    loaded = bridge.Control.load(tmp_path / "control.npz", chain())
+    first, second = (bridge.sample(chain(), control, 256, QUICK).hit_fraction for control in (once, loaded))
+    assert loaded.retries == again.retries
+    assert second - first > 4 * np.sqrt(0.5 / 256)

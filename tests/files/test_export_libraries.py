@@ -20,6 +20,7 @@ from westpa.core.states import BasisState
 
 import openmm_bridge as bridge
 from openmm_bridge.control.molecular import features_of
+from openmm_bridge.control.steering import steering
 from openmm_bridge.files.export import export
 from openmm_bridge.files.export_deeptime import GirsanovInputs, check_weights, girsanov_inputs
 from openmm_bridge.learning.network import ValueNetwork
@@ -51,11 +52,12 @@ def plain(transition):
 def pumping_control(transition, height=3.0, threshold=5.0):
     """A mild control that owes nothing to training: V steps up by `height` where the torsion holds `threshold` kT."""
     rng = np.random.default_rng(0)
-    network = ValueNetwork(features_of(transition), 2.0, 32, rng)
+    directions = steering(transition)
+    network = ValueNetwork(features_of(transition, directions.space), 2.0, 32, rng)
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
     with single_threaded_torch():
         for _ in range(500):
-            shape = (256, len(transition.full_space))
+            shape = (256, len(directions.space))
             left, angles, momenta = rng.uniform(0, 2, 256), rng.uniform(-3.2, 3.2, shape), rng.normal(0, 2, shape)
             energy = momenta[:, 0] ** 2 / 2 + 5.6 * np.sin(angles[:, 0]) ** 2
             energy += 5.6 * (np.cos(angles[:, 0]).clip(0) ** 2)  # past the top, the work is done
@@ -65,7 +67,7 @@ def pumping_control(transition, height=3.0, threshold=5.0):
             optimizer.zero_grad()
             (network(*inputs) - wanted).square().mean().backward()
             optimizer.step()
-    return bridge.Control(transition, network, 2.0)
+    return bridge.Control(transition, directions, network, 2.0)
 
 
 @pytest.fixture(scope="module")

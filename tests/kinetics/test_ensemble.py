@@ -1,5 +1,7 @@
 """The exact ensemble against brute force, and its refusals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,7 +10,7 @@ from openmm import unit
 from toys import brute_force, chain, chain_terms, dipeptide, mean_of, path_values, ring
 
 import openmm_bridge as bridge
-from openmm_bridge.kinetics.tally import grouped_mean, weight_cap
+from openmm_bridge.kinetics.estimators import grouped_mean, weight_cap
 
 SIGMAS = 3.5
 SMALL = {"streams": 1, "walkers": 128, "cycles": 60}
@@ -32,6 +34,11 @@ def assert_agrees(ensemble, truth, channel):
     assert truth.reverse_rate.sigmas(ensemble.reverse_rate.per_second, ensemble.reverse_rate.standard_error) < SIGMAS
     assert truth.duration.sigmas(ensemble.mean_duration.value, ensemble.mean_duration.standard_error) < SIGMAS
     assert truth.share.sigmas(share.value, share.standard_error) < SIGMAS
+
+
+def assert_same_rate(ensemble, truth):
+    assert truth.error < 0.1 * truth.value
+    assert truth.sigmas(ensemble.rate.per_second, ensemble.rate.standard_error) < SIGMAS
 
 
 def turns_negative(path):
@@ -101,7 +108,7 @@ def test_transition_states_commit_both_ways(chain_ensemble):
 
 def test_a_control_that_knows_only_the_minor_channel(chain_truth):
     misled = bridge.train(chain(chain_terms(tilt=-6)), bridge.TrainingSettings(rounds=30, paths=64, equilibration=40))
-    control = bridge.Control(chain(), misled.network, misled.horizon)
+    control = bridge.Control(chain(), misled.directions, misled.network, misled.horizon)
     paths = bridge.sample(chain(), control, 256)
     minor = [
         not turns_negative(path[-15:]) for path, hit in zip(path_values(paths), paths.reactive, strict=True) if hit
@@ -187,6 +194,32 @@ def test_the_direct_rate_beside_an_avoided_third_state():
     ensemble, truth = ensemble_of(transition, **SMALL), brute_force(transition, lambda path: path[0, 1] > 0, 512, 300)
     assert_agrees(ensemble, truth, lambda path: path[0, 1] > 0)
     assert not any(map(turns_negative, path_values(ensemble)))
+
+
+def test_a_shallow_third_state_is_waited_out():
+    """Shots that need more than the usual 100 ps get it unasked. Half of those that reach a middle well go on."""
+    terms = [(4, np.pi, 7.5)]
+    transition = chain(terms)
+    ensemble = ensemble_of(transition, n_paths=50, precision=0.1, streams=1, walkers=64, cycles=100)
+    assert ensemble.durations.max() > 100
+    assert_same_rate(ensemble, brute_force(transition, turns_negative, 512, 1000).rate)
+
+
+def test_a_reused_workplace_changes_no_result(chain_control):
+    def results(workplace, seed, transition, control):
+        sampling = bridge.SamplingSettings(batch_size=16, equilibration=4)
+        paths = bridge.sample(transition, control, 16, sampling, seed=seed, workplace=workplace)
+        settings = bridge.EnsembleSettings(n_paths=50, precision=0.2, **SMALL)
+        rate = bridge.exact_ensemble(transition, paths, settings, seed=seed, workplace=workplace).rate
+        training = bridge.TrainingSettings(rounds=1, paths=8, equilibration=4)
+        history = bridge.train(transition, training, seed=seed, workplace=workplace).history
+        return paths.log_weights.tolist(), rate, history
+
+    reused, warmer = bridge.Workplace(), chain(temperature=330 * unit.kelvin)
+    results(reused, 1, chain(), chain_control)
+    shorter = replace(chain_control, horizon=1.5)
+    for question in ((2, chain(), chain_control), (1, warmer, chain_control), (1, chain(), shorter)):
+        assert results(reused, *question) == results(bridge.Workplace(), *question)
 
 
 def test_too_little_sampling_gives_no_rate(chain_control):

@@ -42,7 +42,7 @@ class Parabola:
 
 def fitted(problem, store):
     network = perceptron([1, 16, 1], np.random.default_rng(0))
-    return fit(problem, network, Schedule(24, 20, 64, 0.02, 0.5, reviews=6), 0, Workplace(store))
+    return fit(problem, network, Schedule(24, 20, 64, 0.02, 0.5, reviews=6), 0, Workplace(store), "training")
 
 
 def test_the_best_control_is_kept_when_training_goes_wrong():
@@ -94,7 +94,7 @@ def test_a_round_without_a_finite_step_has_no_loss_and_changes_nothing(spoil):
             return spoil(super().loss(network, x, target))
 
     network = perceptron([1, 4, 1], np.random.default_rng(0))
-    training = fit(Spoilt(), network, Schedule(2, 3, 8, reviews=1), 0, Workplace())
+    training = fit(Spoilt(), network, Schedule(2, 3, 8, reviews=1), 0, Workplace(), "training")
     assert [(row["loss"], row["skipped_steps"]) for row in training.history] == [(None, 3)] * 2
     assert torch.equal(training.network(GRID), network(GRID))
     assert not len(figures.training(training.history, training.reviews).axes[2].lines[0].get_xdata())
@@ -104,4 +104,4 @@ def test_training_runs_on_a_device_without_foreach_kernels(monkeypatch):
     for test in ("_has_foreach_support", "_device_has_foreach_support"):  # as torch answers for "mps"
         monkeypatch.setattr(torch.nn.utils.clip_grad, test, lambda *arguments: False)
     network = perceptron([1, 4, 1], np.random.default_rng(0))
-    assert fit(Parabola(), network, Schedule(1, 2, 8, reviews=1), 0, Workplace()).history[0]["loss"] > 0
+    assert fit(Parabola(), network, Schedule(1, 2, 8, reviews=1), 0, Workplace(), "training").history[0]["loss"] > 0

@@ -57,11 +57,13 @@ def test_a_run_is_extended(released):
     folder = released / "chain"
     controlled, control = rows(folder / "controlled.csv"), (folder / "control.npz").read_bytes()
     rate, exact = json.loads((folder / "summary.json").read_text())["rate"], len(rows(folder / "paths.csv"))
+    frames = (folder / "paths.h5").read_bytes()
     results = bridge.run(bridge.load_job(folder), folder, bridge.Request(controlled_paths=40, paths=exact + 1))
     assert not results.problems
     assert (folder / "control.npz").read_bytes() == control
     assert rows(folder / "controlled.csv")[: len(controlled)] == controlled
     assert (len(results.controlled), len(rows(folder / "paths.csv")) > exact) == (40, True)
+    assert (folder / "version-1" / "paths.h5").read_bytes() == frames
     new = results.ensemble.rate
     assert abs(new.per_second - rate["per_second"]) < 4 * np.hypot(new.standard_error, rate["standard_error"])
 

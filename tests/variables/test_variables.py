@@ -8,7 +8,8 @@ from openmm import unit
 from toys import DEGREE, dipeptide
 
 from openmm_bridge import RMSD, Angle, Distance, InputError, RadiusOfGyration, TorchVariable, Torsion
-from openmm_bridge.equilibrium.walkers import draw_starts
+from openmm_bridge.control.steering import steering
+from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.molecule.rotors import hinge_tables
 from openmm_bridge.variables.geometry import turn
 from openmm_bridge.variables.soft import GRADIENT, PROJECTED, SoftDirections
@@ -80,7 +81,7 @@ def test_rotors_of_a_peptide(alanine):
     rotors = alanine[0].rotors
     kinds = sorted((rotor.stiff, rotor.symmetric) for rotor in rotors)
     assert kinds == [(False, False)] * 2 + [(False, True)] * 3 + [(True, False)] * 2  # phi and psi, methyls, amides
-    added = [type(variable) for variable in alanine[0].full_space.variables[2:]]
+    added = [type(variable) for variable in steering(alanine[0]).space.variables[2:]]
     assert added == [Torsion] * 2 + [Angle] * 3 + [
         Torsion
     ]  # the amides, the backbone's angles, and a nitrogen's pucker
