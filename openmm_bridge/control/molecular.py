@@ -12,6 +12,7 @@ import torch
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.control.steering import steering
+from openmm_bridge.dynamics.langevin import BOLTZMANN
 from openmm_bridge.dynamics.systems import system_digest
 from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import Features, ValueNetwork
@@ -24,6 +25,8 @@ from openmm_bridge.variables.soft import Modes, SoftDirections
 from openmm_bridge.variables.space import Space
 
 FRAMES_HELD = 2  # the control is refreshed after this many frames
+OVERHEATED, FADING = 800.0, 400.0  # K: where the push begins to fade, and over what span. 2 fs fails near 2,000 K
+LOCAL_ENERGY = 100.0  # kJ/mol of kinetic energy that a barrier may take, however few atoms share it
 AIMED = 0.85  # the share of the horizon by which training wants paths to arrive
 
 
@@ -146,8 +149,16 @@ class Control:
         by_values, by_momenta = (slope.cpu().numpy() for slope in slopes)
         # The shift is held, so it should be right for the middle of the hold, by when the costate has moved on.
         held = by_momenta - 0.5 * self.hold * root_kt * (by_values[:, None] @ modes.slopes)[:, 0]
-        shift = modes.combine(held * (bath.kick / root_kt), x.shape[1])
+        shift = modes.combine(held * (bath.kick / root_kt) * self._restraint(v)[:, None], x.shape[1])
         return Push(shift, modes, inputs[0], momenta, by_values, by_momenta)
+
+    def _restraint(self, v: Array) -> Array:
+        """A factor that fades the push from 1 to 0 as the solute grows so hot that the time step would fail."""
+        layout, temperature = self.directions.layout, self.transition.bath.temperature
+        energies = 0.5 * np.square(v[:, layout.atoms]).sum(2) @ layout.masses
+        kelvin = (energies - LOCAL_ENERGY) / (1.5 * BOLTZMANN * len(layout.atoms))
+        onset = max(OVERHEATED, temperature)
+        return np.interp(kelvin, (onset, onset + FADING), (1.0, 0.0)).astype(np.float32)
 
     def to_record(self) -> Record:
         about: dict[str, object] = {"horizon": self.horizon, "width": self.network.layers[0].out_features}

@@ -44,6 +44,7 @@ class Place:
     bins: Array  # (frame, axis)
     biases: Array  # (frame, level), in kT
     weights: Array  # the factor that turns the density of walkers at the physical temperature into equilibrium
+    depths: Array  # kT by which the logit's bin lies in a well between the two basins
 
     @property
     def on_barrier(self) -> Array:
@@ -61,6 +62,16 @@ def _spline(points: Array, periodic: Array) -> Array:
 def _basin_bottoms(heights: Array) -> tuple[int, int]:
     """The logit's lowest bin on each side of zero."""
     return int(heights[: BINS // 2].argmin()), BINS // 2 + int(heights[BINS // 2 :].argmin())
+
+
+def _well_depths(heights: Array) -> Array:
+    """How far each of the logit's bins lies below the lower of the crests between it and the two basins."""
+    left, right = _basin_bottoms(heights)
+    between, depths = heights[left : right + 1], np.zeros(BINS)
+    depths[left : right + 1] = (
+        np.minimum(np.maximum.accumulate(between), np.maximum.accumulate(between[::-1])[::-1]) - between
+    )
+    return depths
 
 
 def _umbrella(axes: int) -> Array:
@@ -96,6 +107,7 @@ class Bias:
         log_boosts = np.concatenate([self.log_occupancy + self.heights[flat], umbrellas])
         log_boosts += self.levels.offsets[:, None, None]
         self.tables = self.tables._replace(splines=_spline(log_boosts, self.axes.periodic))
+        self._depths = _well_depths(self.heights[0, self.axes.logit]) * (len(self.levels) == 1)
         self.least_biases = -logsumexp(log_boosts.max(2), axis=1)
 
     @classmethod
@@ -153,7 +165,9 @@ class Bias:
         """Map values of `space`, shaped (frame, variable)."""
         logit, positions, biases = bias_values(self.tables, values, len(self.levels))
         boosts = np.exp(-biases[:, self.levels.physical].astype(float))
-        return Place(self.transition.labels(values), logit, positions.astype(np.intp), biases, 1 / boosts.sum(1))
+        bins = positions.astype(np.intp)
+        depths = self._depths[bins[:, self.axes.logit]]
+        return Place(self.transition.labels(values), logit, bins, biases, 1 / boosts.sum(1), depths)
 
     def biases(self, values: Array) -> Array:
         """Walkers stay out of third states: no counted path enters one, and a rate is a ratio that needs none."""

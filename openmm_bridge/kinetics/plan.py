@@ -22,9 +22,12 @@ SPREAD_SHARE = 0.15  # of the shots ignore the committor: they correct it, and f
 LIMIT_QUANTILE = 0.3  # of the weights on the barrier. Frames of less weight are shot from less often
 
 
-def _focus(logit: Array) -> Array:
-    """About the chance that a frame lies on a transition path, widened in case the committor is off."""
-    return np.cosh(np.clip(logit.astype(float) / 2, -200, 200)) ** -1.5
+def _focus(place: Place) -> Array:
+    """About the chance that a frame lies on a transition path, widened in case the committor is off.
+
+    An intermediate's well is passed over. Paths stay there for widely different times, which would spread their weights.
+    """
+    return np.cosh(np.clip(place.logit.astype(float) / 2, -200, 200)) ** -1.5 * np.exp(-place.depths)
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,14 @@ class Aim:
     quota: int = 0  # if not zero, at most this many shots are drawn, from all levels. They teach, and carry no weight
 
     def chance(self, place: Place) -> Array:
-        focus = _focus(place.logit) * (1 if self.quota else np.minimum(place.weights / self.limit, 1))
+        focus = _focus(place) * (1 if self.quota else np.minimum(place.weights / self.limit, 1))
         return np.clip(self.gain * focus, self.floor, 1) * (place.labels == OUTSIDE)
 
     @classmethod
     def at(cls, place: Place, occupancy: Array, share: float, quota: int = 0) -> "Aim":
         """The aim that shoots from `share` of all frames. Each frame of `place` stands for an `occupancy` of them."""
-        barrier = place.weights[place.on_barrier & (occupancy > 0)]
-        limit = float(np.quantile(barrier if len(barrier) else place.weights, LIMIT_QUANTILE))
+        focus = _focus(place) * (place.labels == OUTSIDE) * (occupancy > 0)
+        limit = float(np.quantile(place.weights[focus >= focus.max() / 2], LIMIT_QUANTILE))
         focused = float(occupancy @ cls(1.0, limit, 0.0, quota).chance(place))
         outside = occupancy @ (place.labels == OUTSIDE)
         gain = share * (1 - SPREAD_SHARE) / max(focused, 0.1 * share, 1e-9)

@@ -63,9 +63,9 @@ def test_the_gradient_matches_a_finite_difference(with_rmsd):
 def test_the_kernel_takes_the_steps_of_the_openmm_engine_and_retraces_them():
     (batched, x, v, _, bias), reference = setting(), setting(engine="openmm")[0]
     rng, levels = np.random.default_rng(0), np.arange(len(x)) % len(LEVELS)
-    x, v = batched.engine.advance_in_step(x, v, rng, 1, FRICTIONLESS, None, levels)
+    x, v = batched.engine.advance_in_step(x, v, rng, 1, FRICTIONLESS, None, 0 * levels)
     ends = [t.engine.advance_in_step(x, v, rng, 20, FRICTIONLESS, bias, levels) for t in (batched, reference)]
-    unbiased = batched.engine.advance_in_step(x, v, rng, 20, FRICTIONLESS, None, levels)
+    unbiased = batched.engine.advance_in_step(x, v, rng, 20, FRICTIONLESS, None, 0 * levels)
     assert np.abs(ends[0][0] - unbiased[0]).max() > 0.01
     np.testing.assert_allclose(ends[0][0], ends[1][0], atol=5e-5)
     np.testing.assert_allclose(ends[0][1], ends[1][1], atol=0.01)

@@ -1,7 +1,6 @@
 """Proposals for hindered axes, rings and like groups, and the files that give their parameters."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import openmm
@@ -15,7 +14,7 @@ from openmm_bridge.inputs.locate import find_job
 from openmm_bridge.proposal import propose
 from openmm_bridge.proposal.sources import system_table
 
-DATA, BENCHMARKS = Path(__file__).parent / "data", ROOT / "benchmarks" / "molecules"
+BENCHMARKS = ROOT / "benchmarks" / "molecules"
 CYCLOHEXANE = find_job("cyclohexane").parent
 
 
@@ -81,14 +80,14 @@ def test_files_of_parameters_are_told_apart(tmp_path):
 
 
 def test_a_slow_exchange_of_like_groups_is_a_transition():
-    job = proposed(DATA / "dimethylacetamide")
+    job = proposed(BENCHMARKS / "dimethylacetamide")
     assert [list(state.ranges) for state in job.transition.states] == [["C2_N1"], ["C2_N1"]]
     assert not any(region.contains(np.radians([[-90], [90]])).any() for region in job.transition.regions)
     assert any("like atoms exchanged (C3, C4)" in line for line in job.describe())
 
 
 def test_a_macrocycle_is_split_by_its_slowest_torsion_alone():
-    job = propose.propose_job(DATA / "cyclopentaglycine" / "a.pdb", DATA / "cyclopentaglycine" / "b.pdb")
+    job = propose.propose_job(BENCHMARKS / "cyclopentaglycine" / "a.pdb", BENCHMARKS / "cyclopentaglycine" / "b.pdb")
     assert list(job.transition.start.ranges) == ["phi5"]
     assert_mirror_images(job)
     assert any("macrocycle" in line and "psi4" in line for line in job.describe())
