@@ -1,7 +1,42 @@
 """Learned paths, the exact transition-path ensemble and a rate, for rare transitions in OpenMM."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from openmm_bridge.control.integrator import ControlledLangevinIntegrator as ControlledLangevinIntegrator
+    from openmm_bridge.control.molecular import Control as Control
+    from openmm_bridge.control.sampling import ControlledPaths as ControlledPaths, sample as sample
+    from openmm_bridge.control.training import train as train
+    from openmm_bridge.errors import (
+        BridgeError as BridgeError,
+        InputError as InputError,
+        NotConvergedError as NotConvergedError,
+    )
+    from openmm_bridge.files.export import export as export
+    from openmm_bridge.files.export_deeptime import girsanov_inputs as girsanov_inputs
+    from openmm_bridge.inputs.job import load_job as load_job
+    from openmm_bridge.kinetics.ensemble import Ensemble as Ensemble, exact_ensemble as exact_ensemble
+    from openmm_bridge.pipeline.stages import Request as Request, run as run
+    from openmm_bridge.proposal.propose import propose_job as propose_job
+    from openmm_bridge.report.page import write_report as write_report
+    from openmm_bridge.settings import (
+        EnsembleSettings as EnsembleSettings,
+        SamplingSettings as SamplingSettings,
+        TrainingSettings as TrainingSettings,
+    )
+    from openmm_bridge.store import FolderStore as FolderStore
+    from openmm_bridge.transition import Transition as Transition
+    from openmm_bridge.variables.kinds import (
+        RMSD as RMSD,
+        Angle as Angle,
+        Distance as Distance,
+        RadiusOfGyration as RadiusOfGyration,
+        TorchVariable as TorchVariable,
+        Torsion as Torsion,
+    )
+    from openmm_bridge.variables.space import State as State
+    from openmm_bridge.workers import Workplace as Workplace
 
 # Names are imported on first use, so that the command line starts at once.
 _MODULES = {

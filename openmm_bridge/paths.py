@@ -1,14 +1,13 @@
 """Paths of different lengths, held end to end."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.store import Record
+from openmm_bridge.store import Record, Store, part
 from openmm_bridge.transition import Transition
 
 if TYPE_CHECKING:
@@ -48,14 +47,21 @@ class PathArrays:
         return cls(*(record[field.name] for field in fields(cls)))
 
 
-class StoredPaths(ABC):
+@dataclass(frozen=True)
+class StoredPaths:
     """A result whose paths stay in their store until they are asked for."""
 
     transition: Transition
+    store: Store = field(repr=False)
+    selection: dict[str, Array] = field(repr=False)  # for each stored batch, which of its paths belong to the result
 
-    @abstractmethod
     def batches(self) -> Iterator[PathArrays]:
         """The paths in order, a batch at a time."""
+        for name, chosen in self.selection.items():
+            yield self._batch(name).select(chosen)
+
+    def _batch(self, name: str) -> PathArrays:
+        return PathArrays.from_record(part("paths", self.store[name]))
 
     def paths(self) -> PathArrays:
         """All paths, with velocities."""

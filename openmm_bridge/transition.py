@@ -17,7 +17,7 @@ from openmm_bridge.dynamics.langevin import Bath, Engine
 from openmm_bridge.dynamics.systems import box_of, default_timestep, system_digest
 from openmm_bridge.errors import InputError
 from openmm_bridge.molecule.chemistry import Molecule
-from openmm_bridge.molecule.graph import bond_graph, make_whole
+from openmm_bridge.molecule.graph import make_whole, particle_graph
 from openmm_bridge.molecule.rotors import Rotor
 from openmm_bridge.store import digest
 from openmm_bridge.units import positive
@@ -149,10 +149,7 @@ class Transition:
     @cached_property
     def graph(self) -> nx.Graph:
         """The bonds, with each virtual site tied to the first atom that places it."""
-        graph, system = bond_graph(self.topology), self.system
-        sites = filter(system.isVirtualSite, range(system.getNumParticles()))
-        graph.add_edges_from((site, system.getVirtualSite(site).getParticle(0)) for site in sites)
-        return graph
+        return particle_graph(self.topology, self.system)
 
     @cached_property
     def molecule(self) -> Molecule:

@@ -118,10 +118,11 @@ to = "cis"
     return folder / "chain.toml"
 
 
-def gated_chain(bending=700.0):
+def gated_chain(bending=700.0, side=1):
     """The chain with a sixth bead, whose centre inverts slowly. On one side of it the first torsion's barrier is lower.
 
-    No turn inverts the centre, and no variable names it. `bending` sets how rarely it inverts.
+    That side is the rarer one. No turn or symmetry inverts the centre, and no variable names it. `bending` sets how
+    rarely it inverts, and `side` where it starts.
     """
     system, topology = chain_model([(2, np.pi, 11.0)])
     bonds, angles, _ = system.getForces()
@@ -133,12 +134,12 @@ def gated_chain(bending=700.0):
     for first in (2, 4):
         angles.addAngle(first, 3, 5, np.radians(112), bending)
     grid, coupling = 2 * np.pi * np.arange(24) / 24, openmm.CMAPTorsionForce()
-    coupling.addMap(24, (4.0 * np.outer(np.sin(grid), np.sin(grid) ** 2)).ravel())
+    coupling.addMap(24, np.outer(np.sin(grid), 4.0 * np.sin(grid) ** 2 - 3.5).ravel())
     coupling.addTorsion(0, 0, 1, 2, 3, 4, 2, 3, 5)
     system.addForce(coupling)
     states = []
     for name, torsion, ends in (("trans", np.pi, (150, -150)), ("cis", 0.0, (-30, 30))):
-        positions = np.vstack([chain_positions(torsion), chain_positions(torsion, np.radians(55))[-1]])
+        positions = np.vstack([chain_positions(torsion), chain_positions(torsion, side * np.radians(52))[-1]])
         states.append(State(name, positions, {"a": [end * DEGREE for end in ends]}))
     options = {"friction": 5 / unit.picosecond, "timestep": 5 * unit.femtosecond}
     return Transition(system, topology, [Torsion("a", [0, 1, 2, 3])], *states, **options)

@@ -190,7 +190,10 @@ class Control:
         directions = steering(transition, added, about.get("elastic", False))
         features = features_of(transition, directions.space)
         network = ValueNetwork(features, about["horizon"], about["width"], np.random.default_rng(0))
-        load_weights(network, part("network", record))
+        weights = part("network", record)
+        if "pull" in weights:  # format version 1's name
+            weights["penalty"] = weights.pop("pull")
+        load_weights(network, weights)
         retries = Retries(*about["retries"]) if about.get("retries") else None
         trained = about["horizon"], about["history"], about["reviews"]
         return cls(transition, directions, network, *trained, record.get("target"), record.get("survey"), retries)

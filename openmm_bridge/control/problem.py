@@ -1,6 +1,6 @@
 """Consistency targets for a molecule's control.
 
-Paths run to the aimed time of arrival, where V is −pull × the distance left to the end structure. The backward sweep
+Paths run to the aimed time of arrival, where V is −penalty × the distance left to the end structure. The backward sweep
 runs in Cartesian space: the network's gradient is lifted into it along the soft modes, and the targets are projected
 back on them. A costate is a (position, velocity) pair shaped (2, path, atom, 3).
 """
@@ -18,7 +18,7 @@ from openmm_bridge.control.molecular import Control, Steered
 from openmm_bridge.control.route import Route
 from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.learning.rollout import Step, simulate, sweep
-from openmm_bridge.learning.trainer import Lesson, Outcome
+from openmm_bridge.learning.trainer import Outcome, Rollout
 from openmm_bridge.variables.soft import Modes
 from openmm_bridge.workers import Workplace
 
@@ -93,7 +93,7 @@ class MolecularProblem:
             return np.stack([modes.combine(by, start.shape[2], scale) for by in (by_positions, by_momenta)])
 
         last = directions.modes(steps[-1].frames[-1, :, 0].copy())
-        slope = (float(control.network.pull) * self._terminal(last.values, progress)).astype(np.float32)
+        slope = (float(control.network.penalty) * self._terminal(last.values, progress)).astype(np.float32)
         rho = math.exp(-control.hold / MEMORY)
         targets = np.empty((2, len(steps), *last.values.shape), np.float32)
         for n, costate in sweep(
@@ -111,10 +111,10 @@ class MolecularProblem:
         costs = -(np.stack([step.log_weight for step in steps]) * ~arrived[:-1]).sum(0)
         return [column.reshape(-1, *column.shape[2:]) for column in columns], Outcome(arrived[-1], costs)
 
-    def lesson(self, network: ValueNetwork, rng: np.random.Generator, progress: float) -> Lesson:
+    def roll_out(self, network: ValueNetwork, rng: np.random.Generator, progress: float) -> Rollout:
         columns, outcomes = zip(*self._each_shard(self._rollout, network, self.paths, rng, progress), strict=True)
         samples = tuple(torch.from_numpy(np.concatenate(parts)) for parts in zip(*columns, strict=True))
-        return Lesson(samples, _joined(outcomes))
+        return Rollout(samples, _joined(outcomes))
 
     def loss(self, network: ValueNetwork, *samples: torch.Tensor) -> torch.Tensor:
         """A Huber loss relative to the control's size: near the barrier, a few targets are enormous."""
@@ -136,6 +136,6 @@ class MolecularProblem:
         return _joined(self._each_shard(self._sample, network, len(self.starts), rng))
 
     def adapt(self, network: ValueNetwork, hit_fraction: float, progress: float) -> None:
-        """Pull harder if paths still fall short once the network has had time to learn, and sooner if none arrives."""
+        """Steepen the penalty if paths fall short once the network has had time to learn, or if none arrives."""
         if progress > (0.25 if hit_fraction > NO_HITS else 0):
-            network.pull *= float(np.interp(hit_fraction, [0.2, 0.9, 0.97], [1.6, 1.15, 1.0]))
+            network.penalty *= float(np.interp(hit_fraction, [0.2, 0.9, 0.97], [1.6, 1.15, 1.0]))

@@ -16,7 +16,7 @@ from openmm_bridge.learning.trainer import weights_of
 from openmm_bridge.learning.weights import Weights
 from openmm_bridge.paths import PathArrays, StoredPaths
 from openmm_bridge.settings import SamplingSettings
-from openmm_bridge.store import Record, Store, digest, nest, part
+from openmm_bridge.store import Record, digest, nest
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
@@ -30,12 +30,9 @@ class ControlledPaths(StoredPaths):
     They show how the transition can go, and are not the physical ensemble.
     """
 
-    transition: Transition
     survey: Array | None = field(repr=False)  # of their control
     log_weights: Array = field(repr=False)  # log of physical over controlled path density
     reactive: Array = field(repr=False)
-    _store: Store = field(repr=False)
-    batch_names: list[str] = field(repr=False)  # in the store
 
     def __len__(self) -> int:
         return len(self.reactive)
@@ -56,19 +53,12 @@ class ControlledPaths(StoredPaths):
 
     def first_batch(self) -> PathArrays:
         """All of the first batch, however few paths were asked for."""
-        return PathArrays.from_record(part("paths", self._store[self.batch_names[0]]))
-
-    def batches(self) -> Iterator[PathArrays]:
-        left = len(self)
-        for name in self.batch_names:
-            batch = PathArrays.from_record(part("paths", self._store[name]))
-            yield batch if len(batch) <= left else batch.select(np.arange(len(batch)) < left)
-            left -= len(batch)
+        return self._batch(next(iter(self.selection)))
 
     def frame_log_weights(self) -> Iterator[Array]:
         """For each batch, the log-weight gathered up to each frame: NaN at frames within a hold of the control."""
-        for name, batch in zip(self.batch_names, self.batches(), strict=True):
-            yield self._store[name]["running"][: len(batch.time)]
+        for name, batch in zip(self.selection, self.batches(), strict=True):
+            yield self.store[name]["running"][: len(batch.time)]
 
 
 def controlled_batch(control: Control, count: int, equilibration: int, rng: np.random.Generator) -> Record:
@@ -139,6 +129,7 @@ def sample(
     records = (workplace.store[name] for name in names)
     columns = zip(*((record["log_weights"], record["reactive"]) for record in records), strict=True)
     log_weights, reactive = (np.concatenate(column)[:n_paths] for column in columns)
-    paths = ControlledPaths(transition, control.survey, log_weights, reactive, workplace.store, names)
+    selection = {name: index * count + np.arange(count) < n_paths for index, name in enumerate(names)}
+    paths = ControlledPaths(transition, workplace.store, selection, control.survey, log_weights, reactive)
     confirm_on(transition.engine, transition.system, _frames_on_the_way(transition, paths.first_batch()))
     return paths

@@ -1,17 +1,22 @@
-"""A store whose batches give up their frames once a joined .h5 file holds them, so that each frame is kept once."""
+"""A store whose batches give up their frames once a joined .h5 file holds them, so that each frame is kept once.
+
+What is left of such a batch is a stub: its other arrays, the frames that the file does not hold, and a checksum.
+"""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import tables
 
+from openmm_bridge.arrays import Array
 from openmm_bridge.errors import DamagedFileError
 from openmm_bridge.store import FolderStore, Record
 
 _NODES = {"paths/x": "coordinates", "paths/v": "velocities"}
-_STUB = ".joined"  # ends the name of a batch without its frames
+_STUB = ".joined"  # ends the name of a stub
 
 
 def _checksum(record: Record) -> list[int]:
@@ -19,11 +24,7 @@ def _checksum(record: Record) -> list[int]:
 
 
 class JoinedStore(FolderStore):
-    """A batch whose frames are no longer in the file `joined`, bit for bit, counts as missing."""
-
-    def __init__(self, folder: Path, joined: Path) -> None:
-        super().__init__(folder)
-        self.joined = joined
+    """Its joined files lie beside its folder. A batch whose frames are not there bit for bit counts as missing."""
 
     def __contains__(self, name: str) -> bool:
         if super().__contains__(name):
@@ -31,39 +32,55 @@ class JoinedStore(FolderStore):
         if not super().__contains__(name + _STUB):
             return False
         try:
-            self._rejoined(name)
+            self._rejoined(super().__getitem__(name + _STUB))
         except DamagedFileError:
             return False
         return True
 
     def __getitem__(self, name: str) -> Record:
         if self.path_of(name + _STUB).exists() and not super().__contains__(name):
-            return self._rejoined(name)
+            return self._rejoined(super().__getitem__(name + _STUB))
         return super().__getitem__(name)
 
-    def release(self, names: Sequence[str]) -> None:
-        """Drop the frames of those batches that the joined file holds whole. It holds `names` end to end."""
-        first = 0
-        for name in names:
+    @contextmanager
+    def joining(self, file: str, selection: Mapping[str, Array]) -> Iterator[None]:
+        """Surround the writing of `file`, which will hold the selected paths of the named batches end to end."""
+        held = {name: np.repeat(chosen, self[name]["paths/n_frames"]) for name, chosen in selection.items()}
+        firsts = dict(zip(held, np.cumsum([0, *(frames.sum() for frames in held.values())]), strict=False))
+        for path in self.folder.glob(f"**/[!.]*{_STUB}.npz"):
+            name = path.relative_to(self.folder).as_posix().removesuffix(f"{_STUB}.npz")
+            with suppress(DamagedFileError):  # such a batch is lost already, and will be computed again
+                stub = super().__getitem__(name + _STUB)
+                stays = name in held and stub["first_frame"] == firsts[name] and (stub["held"] == held[name]).all()
+                if stub["file"] == file and not stays:
+                    self[name] = self[name]
+                    path.unlink()
+        yield
+        for name in (name for name in held if self.path_of(name).exists()):
             record = self[name]
-            count = len(record["paths/time"])
-            stub = {key: value for key, value in record.items() if key not in _NODES}
-            stub |= {"first_frame": np.array(first), "checksum": np.array(_checksum(record))}
-            if self.path_of(name).exists() and _checksum(self._frames(first, count)) == _checksum(record):
-                self[name + _STUB] = stub
-                self.path_of(name).unlink()
-            first += count
+            stub = record | {key: record[key][~held[name]] for key in _NODES}
+            stub |= {"file": np.array(file), "first_frame": firsts[name], "held": held[name]}
+            stub["checksum"] = np.array(_checksum(record))
+            self._rejoined(stub)  # raises unless the file holds the frames
+            self[name + _STUB] = stub
+            self.path_of(name).unlink()
 
-    def _frames(self, first: int, count: int) -> Record:
+    def _frames(self, path: Path, first: int, count: int) -> Record:
         try:
-            with tables.open_file(self.joined) as file:
+            with tables.open_file(path) as file:
                 return {key: file.root[node][first : first + count] for key, node in _NODES.items()}
         except (OSError, LookupError, ValueError, tables.HDF5ExtError) as error:
-            raise DamagedFileError(f"{self.joined} cannot be read. Run the job again to rewrite it.") from error
+            raise DamagedFileError(f"{path} cannot be read. Run the job again to rewrite it.") from error
 
-    def _rejoined(self, name: str) -> Record:
-        record = super().__getitem__(name + _STUB)
-        record |= self._frames(int(record.pop("first_frame")), len(record["paths/time"]))
+    def _rejoined(self, stub: Record) -> Record:
+        record = dict(stub)
+        path, held = self.folder.parent / Path(str(record.pop("file"))).name, record.pop("held")
+        changed = DamagedFileError(f"{path} has changed. Run the job again to rewrite it.")
+        for key, frames in self._frames(path, int(record.pop("first_frame")), int(held.sum())).items():
+            if frames.shape != (held.sum(), *stub[key].shape[1:]):
+                raise changed
+            record[key] = np.empty((len(held), *frames.shape[1:]), stub[key].dtype)
+            record[key][held], record[key][~held] = frames, stub[key]
         if _checksum(record) != record.pop("checksum").tolist():
-            raise DamagedFileError(f"{self.joined} has changed. Run the job again to rewrite it.")
+            raise changed
         return record

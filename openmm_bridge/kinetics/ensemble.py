@@ -1,7 +1,6 @@
 """The exact transition-path ensemble and the rate."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,9 +16,8 @@ from openmm_bridge.kinetics.estimators import Estimate, Rate, grouped_mean
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.rounds import run_rounds
 from openmm_bridge.kinetics.surface import Surface
-from openmm_bridge.paths import PathArrays, StoredPaths
+from openmm_bridge.paths import StoredPaths
 from openmm_bridge.settings import EnsembleSettings
-from openmm_bridge.store import Store, part
 from openmm_bridge.transition import END, OUTSIDE, START, Transition
 from openmm_bridge.workers import Workplace, limited_to
 
@@ -39,7 +37,6 @@ class Ensemble(StoredPaths):
     Each path runs from its last frame in the start state to its first in the end state.
     """
 
-    transition: Transition
     rate: Rate
     reverse_rate: Rate
     free_energy_difference: Estimate  # kJ/mol, of the end state's basin above the start state's
@@ -57,17 +54,9 @@ class Ensemble(StoredPaths):
     transient: float  # ps of each walker's dynamics that were dropped
     hottest: float  # K, that walkers visited
     _plan: Plan = field(repr=False)
-    _store: Store = field(repr=False)
-    _names: list[str] = field(repr=False)
-    _cap: float = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.durations)
-
-    def batches(self) -> Iterator[PathArrays]:
-        for name in self._names:
-            record = self._store[name]
-            yield PathArrays.from_record(part("paths", record)).select(record["batch/keys"] > self._cap)
 
     def committor(self, positions: Array) -> Array:
         """The learned chance that frames, (frame, atom, 3) in nm, reach the end state before the start state."""
@@ -113,8 +102,11 @@ def exact_ensemble(
     channels, channel_of = find_channels(transition, kept.crossings, kept.durations, kept.groups, tally.n_groups)
     marks = np.unique(np.linspace(1, len(tally), 20).astype(int)).tolist()
     history = [(rounds * settings.streams, tally[:rounds].rate()) for rounds in marks]
+    batches = [batch for each_round in tally.rounds for batch in each_round]
     return Ensemble(
         transition=transition,
+        store=workplace.store,
+        selection={name: batch.keys > tally.cap for name, batch in zip(run.names, batches, strict=True)},
         rate=tally.rate(START, END),
         reverse_rate=tally.rate(END, START),
         free_energy_difference=Estimate(-kt * math.log(constant.value), kt * constant.relative_error),
@@ -126,13 +118,10 @@ def exact_ensemble(
         channel_of=channel_of,
         surface=Surface.from_histograms(transition, tally.total("surface")),
         checks=run.checks,
-        history=[(batches, rate) for batches, rate in history if math.isfinite(rate.per_second)],
+        history=[(count, rate) for count, rate in history if math.isfinite(rate.per_second)],
         shortfall=run.shortfall,
         n_shots=int(tally.total("n_shots")),
         transient=run.dropped * tally.plan.batch_time,
         hottest=transition.bath.temperature / float(tally.plan.bias.scales.min()),
         _plan=tally.plan,
-        _store=workplace.store,
-        _names=run.names,
-        _cap=tally.cap,
     )

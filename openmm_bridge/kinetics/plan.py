@@ -25,7 +25,7 @@ LIMIT_QUANTILE = 0.3  # of the weights on the barrier. Frames of less weight are
 def _focus(place: Place) -> Array:
     """About the chance that a frame lies on a transition path, widened in case the committor is off.
 
-    An intermediate's well is passed over. Paths stay there for widely different times, which would spread their weights.
+    An intermediate's well is passed over. Paths stay there for very different times, which would spread their weights.
     """
     return np.cosh(np.clip(place.logit.astype(float) / 2, -200, 200)) ** -1.5 * np.exp(-place.depths)
 

@@ -50,10 +50,10 @@ class Features(torch.nn.Module):
 class ValueNetwork(torch.nn.Module):
     """V(time left, variables, momenta) ≈ log of the chance to reach the end state. The control is its gradient.
 
-    `pull` is the slope of the terminal penalty, which training adapts. `scale` is V's size in nats.
+    `penalty` is the slope of the terminal penalty, which training adapts. `scale` is V's size in nats.
     """
 
-    pull: torch.Tensor
+    penalty: torch.Tensor
     scale: torch.Tensor
     clock_rates: torch.Tensor
 
@@ -63,7 +63,7 @@ class ValueNetwork(torch.nn.Module):
         super().__init__()
         self.features = features
         self.register_buffer("clock_rates", torch.tensor([-1.0, -4.0, -16.0]) / horizon)
-        self.register_buffer("pull", torch.tensor(1.0))
+        self.register_buffer("penalty", torch.tensor(1.0))
         self.register_buffer("scale", torch.tensor(1.0))
         self.layers = perceptron([3 + 3 * len(features.centres), *[width] * depth, 1], rng)
 

@@ -40,7 +40,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Rollout:
     """Regression samples from one rollout: tensors of equal length, passed row by row to the problem's loss."""
 
     samples: tuple[torch.Tensor, ...]
@@ -50,7 +50,7 @@ class Lesson:
 class Problem(Protocol[Network_contra]):
     """What the trainer needs to know. Anything that adapts during training is a buffer of the network."""
 
-    def lesson(self, network: Network_contra, rng: np.random.Generator, progress: float) -> Lesson: ...
+    def roll_out(self, network: Network_contra, rng: np.random.Generator, progress: float) -> Rollout: ...
 
     def loss(self, network: Network_contra, *samples: torch.Tensor) -> torch.Tensor: ...
 
@@ -109,11 +109,11 @@ class _Trainer(Generic[Network]):
     def learn(self, index: int) -> None:
         schedule, rng = self.schedule, generator(self.seed, "training", index)
         progress = index / schedule.rounds
-        lesson = self.problem.lesson(self.current, rng, progress)
+        rollout = self.problem.roll_out(self.current, rng, progress)
         for group in self.optimizer.param_groups:
             group["lr"] = schedule.learning_rate * 0.5 * (1 + math.cos(math.pi * progress))
         device = next(self.current.parameters()).device
-        samples = [sample.to(device) for sample in lesson.samples]
+        samples = [sample.to(device) for sample in rollout.samples]
         picks = rng.integers(len(samples[0]), size=(schedule.gradient_steps, schedule.batch_size))
         losses = []
         for rows in torch.as_tensor(picks, device=device):
@@ -132,7 +132,7 @@ class _Trainer(Generic[Network]):
                 held.copy_(buffer)
         mean_loss = sum(losses) / len(losses) if losses else None
         skipped = schedule.gradient_steps - len(losses)
-        self.history.append({"round": index, **figures(lesson.outcome), "loss": mean_loss, "skipped_steps": skipped})
+        self.history.append({"round": index, **figures(rollout.outcome), "loss": mean_loss, "skipped_steps": skipped})
 
     def review(self, index: int) -> None:
         new = figures(self.problem.review(self.averaged, generator(self.seed, "review", index)))

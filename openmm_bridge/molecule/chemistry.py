@@ -10,7 +10,7 @@ from openmm import app
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.molecule.barriers import inversion_barrier, twofold_barriers
-from openmm_bridge.molecule.graph import beyond, bond_graph, find_rings
+from openmm_bridge.molecule.graph import beyond, find_rings, particle_graph
 from openmm_bridge.molecule.rotors import Quartet, Rotor
 
 HYDROGEN, CARBON, NITROGEN, OXYGEN, PHOSPHORUS, SULFUR = 1, 6, 7, 8, 15, 16
@@ -41,18 +41,14 @@ class Molecule:
     ) -> None:
         self.system, self.positions = system, positions
         self.numbers = [atom.element.atomic_number if atom.element else 0 for atom in topology.atoms()]
-        whole = bond_graph(topology)
-        self._sites = {
-            site: system.getVirtualSite(site).getParticle(0)
-            for site in filter(system.isVirtualSite, range(system.getNumParticles()))
-        }
-        self._with_sites = nx.compose(whole, nx.Graph(list(self._sites.items())))
+        self._with_sites = particle_graph(topology, system)
         solute: set[int] = set()
-        for atom in whole if touched is None else touched:
+        for atom in self._with_sites if touched is None else touched:
             if atom not in solute:
                 solute |= self.component(atom)
         self.atoms = np.array(sorted(solute))
-        self.graph = nx.Graph(whole.subgraph(sorted(solute - self._sites.keys())))  # real atoms and their bonds
+        real = [atom for atom in sorted(solute) if not system.isVirtualSite(atom)]
+        self.graph = nx.Graph(self._with_sites.subgraph(real))
 
     def component(self, atom: int) -> set[int]:
         """The particles of the molecule that holds `atom`, with its virtual sites."""

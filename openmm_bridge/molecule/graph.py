@@ -2,6 +2,7 @@
 
 import networkx as nx
 import numpy as np
+import openmm
 from openmm import app
 
 from openmm_bridge.arrays import Array
@@ -11,6 +12,14 @@ def bond_graph(topology: app.Topology) -> nx.Graph:
     graph = nx.Graph()
     graph.add_nodes_from(range(topology.getNumAtoms()))
     graph.add_edges_from((first.index, second.index) for first, second in topology.bonds())
+    return graph
+
+
+def particle_graph(topology: app.Topology, system: openmm.System) -> nx.Graph:
+    """The bonds, with each virtual site tied to the first atom that places it."""
+    graph = bond_graph(topology)
+    sites = filter(system.isVirtualSite, range(system.getNumParticles()))
+    graph.add_edges_from((site, system.getVirtualSite(site).getParticle(0)) for site in sites)
     return graph
 
 

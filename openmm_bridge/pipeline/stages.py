@@ -103,7 +103,7 @@ class _MolecularRun:
     ) -> None:
         self.say = say
         self.transition, self.settings, self.seed, self.folder = job.transition, settings, seed, folder
-        self.store = JoinedStore(folder.store().folder, folder.path / "controlled.h5")
+        self.store = JoinedStore(folder.store().folder)
         self.workplace = replace(workplace, store=self.store)
         self.began = time.monotonic()
 
@@ -150,9 +150,9 @@ class _MolecularRun:
             unkeyed.rename(keyed)
         paths = sample(self.transition, control, None, self.settings.sampling, seed=self.seed, workplace=self.workplace)
         columns = {"reactive": paths.reactive.astype(int), "log_weight": paths.log_weights}
-        write_paths(self.folder.path / "controlled", paths, columns, paths.frame_log_weights())
+        with self.store.joining("controlled.h5", paths.selection):
+            write_paths(self.folder.path / "controlled", paths, columns, paths.frame_log_weights())
         self.folder.remember(controlled_paths=len(paths))
-        self.store.release(paths.batch_names)
         self._record("sample", [], controlled=summary.of_controlled(paths))
         return paths
 
@@ -174,11 +174,13 @@ class _MolecularRun:
         except NotConvergedError as error:
             checks = summary.of_checks(error.checks) if isinstance(error, EnsembleNotConvergedError) else None
             self._record("ensemble", [str(error)], ensemble=None, rate=None, reverse_rate=None, checks=checks)
-            for file in (file for pattern in _ENSEMBLE_FILES for file in path.glob(pattern)):
-                file.unlink()
+            with self.store.joining("paths.h5", {}):
+                for file in (file for pattern in _ENSEMBLE_FILES for file in path.glob(pattern)):
+                    file.unlink()
             return None
         columns = {"duration_ps": ensemble.durations.round(9), "group": ensemble.groups, "channel": ensemble.channel_of}
-        write_paths(path / "paths", ensemble, columns)
+        with self.store.joining("paths.h5", ensemble.selection):
+            write_paths(path / "paths", ensemble, columns)
         surface, names = ensemble.surface, self.transition.space.names
         arrays = nest("centres", {str(names.index(name)): value for name, value in surface.centres.items()})
         arrays |= nest("profile", {str(names.index(name)): value for name, value in surface.profiles.items()})

@@ -10,7 +10,7 @@ from torch import Tensor
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.errors import UnstableDynamicsError
 from openmm_bridge.learning.rollout import simulate
-from openmm_bridge.learning.trainer import Lesson, Outcome, Schedule, fit
+from openmm_bridge.learning.trainer import Outcome, Rollout, Schedule, fit
 from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.consistency import consistency_targets
 from openmm_bridge.sde.control import Control
@@ -34,7 +34,7 @@ class BridgeProblem:
     settings: Settings
     times: Array  # of the training paths
 
-    def lesson(self, network: ControlNetwork, rng: np.random.Generator, progress: float) -> Lesson:
+    def roll_out(self, network: ControlNetwork, rng: np.random.Generator, progress: float) -> Rollout:
         control = Control(self.bridge, network)
         process = ControlledProcess(control, self.times, record=True)
         steps, log_weights = [], np.zeros(self.settings.paths)
@@ -49,7 +49,7 @@ class BridgeProblem:
         # Far from the solution a full step overshoots, so no target is further away than the control's own size.
         wanted = targets.learned + targets.change * (network.strength / size).clamp(max=1.0)
         samples = (targets.t, targets.x, targets.pull, targets.sigma, wanted)
-        return Lesson(tuple(sample[sound] for sample in samples), _outcome(log_weights))
+        return Rollout(tuple(sample[sound] for sample in samples), _outcome(log_weights))
 
     def loss(self, network: ControlNetwork, *samples: Tensor) -> Tensor:
         t, x, pull, sigma, wanted = samples

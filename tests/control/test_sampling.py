@@ -34,12 +34,13 @@ def test_training_turns_rare_hits_into_sure_ones(chain_control):
         assert not end.contains(values[:-2]).any()
 
 
-@pytest.mark.parametrize(("engine", "count", "factor"), [("batched", 8192, 0.25), ("openmm", 1024, 0.25)])
-def test_weights_undo_a_mild_control(chain_control, engine, count, factor):
+@pytest.mark.parametrize(("engine", "count"), [("batched", 8192), ("openmm", 1024)])
+def test_weights_undo_a_mild_control(chain_control, engine, count):
     def swing(paths):
         return np.array([np.cos(values[-1, 0]) for values in path_values(paths)])
 
-    control = replace(scaled(chain_control, factor), horizon=0.3)
+    control = replace(scaled(chain_control, 0.1), horizon=0.3, retries=None)
+    control = scaled(control, bridge.sample(chain(), control, 1024, QUICK).mean_cost ** -0.5)  # to cost about one nat
     steered = bridge.sample(chain(engine=engine), control, count, bridge.SamplingSettings(equilibration=6), seed=1)
     plain = mean_of(swing(bridge.sample(chain(), scaled(control, 0), 16384, bridge.SamplingSettings(equilibration=6))))
     weights, swings = np.exp(steered.log_weights), swing(steered)
@@ -166,7 +167,7 @@ class TestIntegrator:
 
 
 def test_late_paths_try_again_and_a_saved_control_keeps_its_tries(chain_control, tmp_path):
-    once = scaled(chain_control, 0.5)
+    once = replace(scaled(chain_control, 0.2), horizon=2.0, retries=None)
     again = replace(once, horizon=3 * once.horizon, retries=Retries(once.n_holds, once.n_holds // 2))
     again.save(tmp_path / "control.npz")
     loaded = bridge.Control.load(tmp_path / "control.npz", chain())

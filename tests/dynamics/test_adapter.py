@@ -10,8 +10,7 @@ import numpy as np
 import openmm
 import pytest
 from dynamics.cases import AMBER14, BATH, alanine_engine, force_field, molecule, reference, structure, thermal
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from openmm import app
 
 from openmm_bridge.dynamics import adapter

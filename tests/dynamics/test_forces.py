@@ -7,8 +7,7 @@ import numpy as np
 import openmm
 import pytest
 from dynamics.cases import AMBER14, AMBER19, BATH, molecule, reference, thermal
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from openmm import app
 from openmm.app.internal import customgbforces
 

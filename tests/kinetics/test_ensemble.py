@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from openmm import unit
 from toys import brute_force, chain, chain_terms, dipeptide, mean_of, path_values, ring
 

@@ -1,9 +1,11 @@
 """Rates where no turn of a bond crosses the barrier, or where a slow motion hides."""
 
 import numpy as np
-from toys import brute_force, gated_chain
+import pytest
+from toys import Measured, brute_force, gated_chain
 
 import openmm_bridge as bridge
+from openmm_bridge.molecule.barriers import dihedral
 
 SIGMAS = 3.5
 
@@ -24,18 +26,18 @@ def test_a_hindered_biaryl_has_one_rate_both_ways_near_that_of_harmonic_theory()
 
 
 def test_a_centre_that_inverts_slowly_is_noticed_and_mixed_by_heat():
-    transition = gated_chain()
-    ensemble = ensemble_of(transition, 12, n_paths=200, precision=0.06, streams=1, walkers=128, cycles=100)
-    truth = brute_force(transition, lambda path: True, 256, 3000, burn_in=0.4).rate
+    """The rate is that of each side of the centre, weighted by Boltzmann's populations of the sides."""
+    transition = gated_chain(1400)
+    ensemble = ensemble_of(transition, 12, n_paths=200, precision=0.04, streams=1, walkers=128, cycles=100)
     assert ensemble.hottest > transition.bath.temperature
-    assert truth.error < 0.1 * truth.value
+    angles, rates, populations = np.linspace(-np.pi, np.pi, 720, endpoint=False), [], []
+    for side in (1, -1):
+        frozen = gated_chain(1400, side)
+        gate = np.sin(dihedral(frozen.structures[0], [4, 2, 3, 5]))
+        populations.append(np.exp((3.5 * gate - (22 + 4 * gate) * np.sin(angles) ** 2) / transition.bath.kt).sum())
+        rates.append(brute_force(frozen, lambda path: True, 512, 400).rate)
+    shares = np.array(populations) / sum(populations)
+    truth = Measured(shares @ [rate.value for rate in rates], np.linalg.norm(shares * [rate.error for rate in rates]))
+    assert max(rate.value for rate in rates) > 5 * min(rate.value for rate in rates)
+    assert truth.error < 0.07 * truth.value
     assert truth.sigmas(ensemble.rate.per_second, ensemble.rate.standard_error) < SIGMAS
-    # Paths cross on the side where the barrier is lower, in Boltzmann's ratio.
-    paths = ensemble.paths()
-    gate = bridge.Transition(
-        transition.system,
-        transition.topology,
-        [*transition.space.variables, bridge.Torsion("gate", [4, 2, 3, 5])],
-        *transition.states,
-    ).space.values(paths.x[paths.first_frames])[:, 1]
-    assert 0.8 < (np.sin(gate) < 0).mean() < 0.99

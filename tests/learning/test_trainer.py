@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from openmm_bridge import Workplace
 from openmm_bridge.learning import trainer
 from openmm_bridge.learning.network import Features, ValueNetwork, perceptron
 from openmm_bridge.learning.rollout import sweep
-from openmm_bridge.learning.trainer import Lesson, Outcome, Schedule, fit
+from openmm_bridge.learning.trainer import Outcome, Rollout, Schedule, fit
 from openmm_bridge.learning.weights import Weights
 from openmm_bridge.report import figures
 
@@ -23,11 +22,11 @@ class Parabola:
     def __init__(self, spoil_at=2.0, stop_at=2.0):
         self.spoil_at, self.stop_at, self.heard = spoil_at, stop_at, []
 
-    def lesson(self, network, rng, progress):
+    def roll_out(self, network, rng, progress):
         if progress >= self.stop_at:
             raise KeyboardInterrupt
         x = torch.tensor(rng.uniform(-1, 1, (256, 1)), dtype=torch.float32)
-        return Lesson((x, x**2 + 5 * (progress >= self.spoil_at)), self.review(network, rng))
+        return Rollout((x, x**2 + 5 * (progress >= self.spoil_at)), self.review(network, rng))
 
     def loss(self, network, x, target):
         return (network(x) - target).square().mean()
@@ -105,3 +104,11 @@ def test_training_runs_on_a_device_without_foreach_kernels(monkeypatch):
         monkeypatch.setattr(torch.nn.utils.clip_grad, test, lambda *arguments: False)
     network = perceptron([1, 4, 1], np.random.default_rng(0))
     assert fit(Parabola(), network, Schedule(1, 2, 8, reviews=1), 0, Workplace(), "training").history[0]["loss"] > 0
+
+
+def test_the_sweep_mixes_later_controls_into_its_targets_as_the_closed_form_says():
+    """With a constant J and ρ, Fₙ = Jᵏρᵏ⁻¹ λ_N + Σ_{m<k} Jᵐρᵐ⁻¹(1−ρ) λ_{n+m}, where k = N − n."""
+    slope, rho, controls, terminal = 1.3, 0.6, np.array([5.0, -1.0, 2.0, 7.0, 3.0]), 4.0
+    for n, target in sweep(terminal, 5, lambda n, q: slope * q, controls.__getitem__, lambda n: rho):
+        later = sum(slope**m * rho ** (m - 1) * (1 - rho) * controls[n + m] for m in range(1, 5 - n))
+        assert target == pytest.approx(slope ** (5 - n) * rho ** (4 - n) * terminal + later)

@@ -23,8 +23,11 @@ from toys import QUICK, write_chain_job
 import openmm_bridge as bridge
 from openmm_bridge import cli, progress
 from openmm_bridge.control import training
+from openmm_bridge.kinetics import rounds
 from openmm_bridge.pipeline import stages
 from openmm_bridge.workers import allowed_cores
+
+EXACT_BATCHES = "work/ensemble-*/0*.npz"
 
 
 @pytest.fixture
@@ -91,15 +94,18 @@ def test_stage_by_stage_gives_the_files_of_one_run(command, chain_run, tmp_path)
         assert (out / name).read_bytes() == (chain_run / name).read_bytes()
 
 
-def test_asking_for_more_extends_a_run_and_asking_for_less_drops_nothing(command, copied_run):
+def test_asking_for_more_extends_a_run_and_asking_for_less_drops_nothing(command, copied_run, monkeypatch):
     before = {name: table(copied_run / name) for name in ("controlled.csv", "paths.csv")}
-    batches = {path: path.stat().st_mtime_ns for path in copied_run.glob("work/**/*.npz")}
+    kept = {path: path.stat().st_mtime_ns for path in copied_run.glob("work/**/*.npz") if not path.match(EXACT_BATCHES)}
+    earlier, computed = len(list(copied_run.glob(EXACT_BATCHES))), []
+    monkeypatch.setattr(rounds, "run_batch", lambda *task, run=rounds.run_batch: computed.append(1) or run(*task))
     assert command("sample", copied_run, "--paths", 400)[0] == command("run", copied_run, "--paths", 1500)[0] == 0
     assert command("run", copied_run)[0] == 0
     assert table(copied_run / "controlled.csv")[:256] == before["controlled.csv"]
     assert len(table(copied_run / "controlled.csv")) == 400
     assert len(table(copied_run / "paths.csv")) >= 1500 > len(before["paths.csv"])
-    assert {path: path.stat().st_mtime_ns for path in batches} == batches
+    assert {path: path.stat().st_mtime_ns for path in kept} == kept
+    assert 0 < len(computed) == len(list(copied_run.glob(EXACT_BATCHES))) - earlier
 
 
 def test_folders_that_are_not_this_runs_are_left_untouched(command, copied_run, tmp_path):
@@ -169,8 +175,9 @@ def test_a_given_control_that_stalled_says_so(command, chain_run, tmp_path):
     assert (status, "Training stalled" in error) == (3, True)
 
 
-def test_controlled_frames_are_stored_once(chain_run):
-    with HDF5TrajectoryFile(chain_run / "controlled.h5") as file:
+@pytest.mark.parametrize("file", ["controlled.h5", "paths.h5"])
+def test_frames_are_stored_once(chain_run, file):
+    with HDF5TrajectoryFile(chain_run / file) as file:
         frames = file.read()
     stored = [path.read_bytes() for path in chain_run.rglob("*") if path.is_file()]
     for node in (frames.coordinates, frames.velocities):
@@ -258,3 +265,22 @@ def test_check_and_systems(command):
 def test_help_imports_no_heavy_library():
     code = "import sys, openmm_bridge.cli; print({'numpy', 'torch', 'openmm', 'numba'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+def test_check_runs_where_no_folder_is_writable_for_numba():
+    script = """
+import sys
+from numba.core import caching
+
+def refuse(self):
+    raise PermissionError("read-only")
+
+for locator in vars(caching).values():
+    if hasattr(locator, "ensure_cache_path"):
+        locator.ensure_cache_path = refuse
+from openmm_bridge.cli import main
+sys.argv[1:] = ["check", "furfural"]
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, "Engine: batched" in done.stdout) == (0, True), done.stderr

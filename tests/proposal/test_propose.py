@@ -2,8 +2,7 @@ import mdtraj
 import numpy as np
 import pytest
 from build import peptide, write_pdb
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from inputs.samples import ALANINE, START, shuffled
 
 from openmm_bridge.errors import InputError

@@ -2,8 +2,7 @@ import mdtraj
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from openmm import unit
 from toys import DEGREE, dipeptide
 
