@@ -133,7 +133,9 @@ def check(
         lines.append(f"Engine: {engine.name}; {engine.reason}")
         lines.append(resources.time_line(loaded.transition, settings, engine, STAGES, cores()))
     else:
-        lines.append(resources.sde_time_line(loaded, loaded.n_paths, cores()))
+        from openmm_bridge.pipeline.sde_resources import sde_time_line
+
+        lines.append(sde_time_line(loaded, loaded.n_paths, cores()))
     print(*lines, sep="\n")
 
 

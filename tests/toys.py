@@ -124,7 +124,7 @@ def gated_chain(bending=700.0, side=1):
     That side is the rarer one. No turn or symmetry inverts the centre, and no variable names it. `bending` sets how
     rarely it inverts, and `side` where it starts.
     """
-    system, topology = chain_model([(2, np.pi, 11.0)])
+    system, topology = chain_model([(2, np.pi, 9.0)])
     bonds, angles, _ = system.getForces()
     system.addParticle(14.0)
     atoms = [*topology.atoms(), topology.addAtom("C6", app.element.carbon, next(topology.residues()))]

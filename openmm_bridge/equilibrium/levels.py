@@ -16,7 +16,7 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.transition import Transition
 
 HOT_BARRIER = 8.0  # kT, to which the hot level brings the barrier
-HEATING = (2.5, 4.0)  # the least and the most by which the hot level multiplies the temperature
+LEAST_HEAT, MOST_HEAT = 2.5, 4.0  # by which the hot level multiplies the temperature
 OVERLAP = 1.1  # standard deviations of the energy between neighbouring levels
 MAX_STEPS = 24  # from the physical temperature to the hottest
 END_WEIGHT, HOT_WEIGHT = 2.0, 4.0  # the time spent on the physical levels and on the hot one, against any other
@@ -38,9 +38,12 @@ class Levels:
         return cls(np.array([scale]), np.zeros(1))
 
     @classmethod
-    def chain(cls, transition: Transition, barrier: float, mean_energy: float) -> "Levels":
-        """The chain for a barrier in kT, with offsets from harmonic theory. `mean_energy` is a basin's, in kJ/mol."""
-        capacity, span = _heat_capacity(transition), math.log(heating(barrier))
+    def chain(cls, transition: Transition, heat: float, barrier: float, mean_energy: float) -> "Levels":
+        """The chain up to `heat` times the temperature, with offsets from harmonic theory.
+
+        `barrier` is in kT, and `mean_energy` is a basin's, in kJ/mol.
+        """
+        capacity, span = _heat_capacity(transition), math.log(heat)
         warming = np.exp(-np.linspace(0, span, _steps(capacity, span) + 1))
         scales = np.concatenate([warming, warming[-2::-1]])
         on_top = np.arange(len(scales)) >= len(warming)
@@ -66,7 +69,7 @@ class Levels:
 
 def heating(barrier: float) -> float:
     """The hot level's temperature over the physical one, for a barrier of this height in kT."""
-    return float(np.clip(barrier / HOT_BARRIER, *HEATING))
+    return float(np.clip(barrier / HOT_BARRIER, LEAST_HEAT, MOST_HEAT))
 
 
 def _heat_capacity(transition: Transition) -> float:
@@ -81,7 +84,7 @@ def _steps(capacity: float, span: float) -> int:
 
 def can_temper(transition: Transition) -> bool:
     """Whether a System is one molecule or a few, and small enough for a chain of levels."""
-    return transition.engine.isolated and _steps(_heat_capacity(transition), math.log(HEATING[1])) <= MAX_STEPS
+    return transition.engine.isolated and _steps(_heat_capacity(transition), math.log(MOST_HEAT)) <= MAX_STEPS
 
 
 def mbar_log_weights(reduced: Array, counts: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.equilibrium.bias import Bias
-from openmm_bridge.equilibrium.levels import Levels, can_temper, heating
+from openmm_bridge.equilibrium.levels import MOST_HEAT, Levels, can_temper, heating
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.starts import settle
 from openmm_bridge.equilibrium.survey import MIN_ROUNDS, STEADY_ROUNDS, climb
@@ -113,11 +113,11 @@ class Pilot:
             pace = replace(plan.pace, frames=STRETCH * plan.pace.frames)
             trials.plan = replace(plan, pace=pace, cycles=STRETCH * plan.cycles)
 
-    def _temper(self) -> None:
+    def _temper(self, heat: float) -> None:
         """Spread the walkers over a chain of levels, and learn its offsets."""
         self._slow_down()
         trials, plan, bias = self.trials, self.trials.plan, self.trials.plan.bias
-        levels = Levels.chain(self.transition, bias.barrier, self._mean_energy)
+        levels = Levels.chain(self.transition, heat, bias.barrier, self._mean_energy)
         for index, stream in enumerate(trials.streams):
             nearest_last = np.argsort(-np.abs(plan.score(stream.x).logit))  # the last levels are the barrier's
             filled = np.searchsorted(np.cumsum(levels.shares), (np.arange(len(stream)) + 0.5) / len(stream))
@@ -132,7 +132,7 @@ class Pilot:
         self._even_out()
 
     def prepare(self, hot: bool) -> tuple[Plan, list[Replicas]]:
-        """The plan, and each stream's walkers. Unless `hot`, it takes a chain of levels only if it must."""
+        """The plan, and each stream's walkers. `hot` asks for the hottest chain of levels, whatever it sees."""
         if may_heat := can_temper(self.transition):
             self._rescale(1 / heating(self.trials.plan.bias.barrier))
             self._fit_committor(0.5, 2)
@@ -143,7 +143,7 @@ class Pilot:
             self._slow_down()
             trial = self._even_out()
         if may_heat and (hot or trial.passage_time > STUCK_PASSAGE or not trial.reactive.any()):
-            self._temper()
+            self._temper(MOST_HEAT if hot else heating(self.trials.plan.bias.barrier))
         plan = self._finished(self.trials.run(0.5))
         self.workplace.progress(LABEL, 1, 1, "")
         return plan, self.trials.streams

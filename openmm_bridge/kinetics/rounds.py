@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from openmm_bridge.arrays import Array, generator
-from openmm_bridge.equilibrium.levels import can_temper
+from openmm_bridge.equilibrium.levels import MOST_HEAT, can_temper
 from openmm_bridge.kinetics.batch import Batch, Stream, run_batch
 from openmm_bridge.kinetics.checks import Check, all_checks, stalls
 from openmm_bridge.kinetics.outlook import PATIENCE, mixes_slowly, out_of_reach
@@ -67,7 +67,7 @@ class _Rounds:
 
     def _add(self) -> None:
         store, index = self.workplace.store, len(self.rounds)
-        names, purpose = self._names(index), "tempered ensemble" if self.tempered else "ensemble"
+        names, purpose = self._names(index), f"ensemble on {len(self.plan.bias.levels)} levels"
         missing = [stream for stream, name in enumerate(names) if name not in store]
         tasks = [(self.plan, self.streams[k], generator(self.seed, purpose, index, k)) for k in missing]
         for record, stream in zip(self.workplace.map(run_batch, tasks), missing, strict=True):
@@ -97,7 +97,8 @@ class _Rounds:
             return replace(run, failure=stalls(run.tally).finding)
         if done >= PATIENCE:
             hopeless = out_of_reach(whole, self.most / done) if done < self.most else None
-            if not self.tempered and can_temper(self.plan.transition) and (hopeless or mixes_slowly(whole)):
+            can_be_hotter = can_temper(self.plan.transition) and self.plan.bias.scales.min() * MOST_HEAT > 1.1
+            if can_be_hotter and (hopeless or (not self.tempered and mixes_slowly(whole))):
                 return replace(run, needs_heat=True)
             if hopeless:
                 return replace(run, failure=f"{hopeless.finding} {self._not_within_budget()}")
@@ -143,7 +144,7 @@ def run_rounds(
     seed: int,
     workplace: Workplace,
 ) -> Run:
-    """Plan and run the ensemble. If its walkers turn out not to mix, do so again on a chain of levels."""
+    """Plan and run the ensemble. If its walkers turn out not to mix, do so again on the hottest chain of levels."""
 
     def attempt(folder: str, hot: bool) -> Run:
         if f"{folder}/pilot" not in workplace.store:

@@ -18,6 +18,7 @@ STIFF_BARRIER = 35.0  # kJ/mol in a bond's own torsion terms: amides, esters and
 STABLE_CENTRE = 80.0  # kJ/mol to flatten: such a centre lasts for seconds at room temperature, and an amine's does not
 STRAIGHT = np.radians(160)  # a wider angle leaves a torsion through it undefined
 DOUBLE_BOND = 0.138  # nm: double bonds between carbon and nitrogen atoms are shorter, and conjugated single ones longer
+TETRAHEDRAL = 1.0  # six times the volume between the tips of four unit bonds: 3.1 if regular, 0 if square planar
 PYRAMIDAL = 0.35  # the volume that the unit vectors of three bonds span: 0.77 at tetrahedral angles, 0 if flat
 
 
@@ -146,7 +147,9 @@ class Molecule:
     @cached_property
     def stereocentres(self) -> Array:
         """The atoms that no dynamics turns inside out, as rows for `signed_volumes`."""
-        rows = [sorted(self.graph[atom]) for atom in self.graph if self.graph.degree[atom] == 4]
+        corners = {atom: self._unit_bonds(atom) for atom in self.graph if self.graph.degree[atom] == 4}
+        volumes = {atom: abs(np.linalg.det(bonds[:3] - bonds[3])) for atom, bonds in corners.items()}
+        rows = [sorted(self.graph[atom]) for atom, volume in volumes.items() if volume > TETRAHEDRAL]
         for centre in self.trigonal:
             around = sorted(self.graph[centre])
             if abs(np.linalg.det(self._unit_bonds(centre))) > PYRAMIDAL and (

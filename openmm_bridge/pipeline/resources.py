@@ -1,12 +1,8 @@
-"""What a run will need, worked out before it starts."""
+"""What a molecule's run will need, worked out before it starts."""
 
-import math
 
 from openmm_bridge.dynamics.langevin import Engine
 from openmm_bridge.files.capacity import Needs
-from openmm_bridge.sde.job import SdeJob
-from openmm_bridge.sde.sampling import BATCH
-from openmm_bridge.sde.training import FEWEST_STEPS, REVIEW_PATHS
 from openmm_bridge.settings import SHORTEST_HORIZON, StageSettings
 from openmm_bridge.transition import Transition
 
@@ -14,8 +10,6 @@ EXACT_FRAMES = 40  # stored for an exact path, with those that thinning later dr
 BYTES_PER_PATH = 400  # of the tables that stay in memory
 OVERHEAD = 0.3e-6  # seconds that variables and networks add to a step
 USUAL_ROUNDS = 12  # of the ensemble's batches, its pilot included
-SDE_CALL = 1.5e-3  # seconds for a step of a batch of an SDE's paths, or a gradient step
-NETWORK_COPIES = 6  # current, averaged and best weights, the gradient and Adam's two moments
 
 
 def _ensemble_walkers(settings: StageSettings) -> int:
@@ -68,34 +62,10 @@ def time_line(
     if "ensemble" in stages:
         rounds = min(ensemble.budget / ensemble.streams + 4, max(USUAL_ROUNDS, ensemble.n_paths / 500))
         work += rounds * _ensemble_walkers(settings) * ensemble.cycles * 2 * cycle
-    return _in_words(work * (engine.step_seconds + OVERHEAD) / threads)
+    return in_words(work * (engine.step_seconds + OVERHEAD) / threads)
 
 
-def sde_needs(job: SdeJob, n_paths: int, threads: int) -> Needs:
-    """The memory and disk for an SDE's training and `n_paths` of its paths."""
-    settings, dimension = job.settings, job.bridge.sde.dimension
-    path_bytes = 8.0 * (job.bridge.steps + 1) * dimension
-    layer_bytes = 4.0 * settings.depth * settings.width
-    rows = settings.batch_size + settings.paths * min(job.bridge.steps, FEWEST_STEPS)
-    training = (
-        max(settings.paths, REVIEW_PATHS) * path_bytes
-        + layer_bytes * (NETWORK_COPIES * settings.width + rows)
-        + 8.0 * settings.gradient_steps * settings.batch_size
-    )
-    at_once = BATCH * min(threads, math.ceil(n_paths / BATCH))
-    return Needs(memory=max(training, 3 * max(n_paths, at_once) * path_bytes), disk=3 * n_paths * path_bytes)
-
-
-def sde_time_line(job: SdeJob, n_paths: int, threads: int) -> str:
-    """How long an SDE's run will roughly take, as a line for the user."""
-    settings, steps = job.settings, job.bridge.steps
-    training_steps = steps / settings.stride if settings.stride else min(steps, 2 * FEWEST_STEPS)
-    training = settings.rounds * (training_steps + settings.gradient_steps)
-    batches = 6 + math.ceil(n_paths / BATCH / threads)  # the pilot and the reviews come first
-    return _in_words(SDE_CALL * (training + batches * steps))
-
-
-def _in_words(seconds: float) -> str:
+def in_words(seconds: float) -> str:
     for name, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 1.5 * length:
             return f"Estimated time: about {seconds / length:.0f} {name}"

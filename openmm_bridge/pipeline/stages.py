@@ -22,6 +22,7 @@ from openmm_bridge.files.trajectories import write_paths, write_structures
 from openmm_bridge.inputs.job import Job
 from openmm_bridge.kinetics.ensemble import Ensemble, EnsembleNotConvergedError, exact_ensemble
 from openmm_bridge.pipeline import resources, summary
+from openmm_bridge.pipeline.sde_resources import sde_needs, sde_time_line
 from openmm_bridge.report.page import write_report
 from openmm_bridge.sde import run as sde
 from openmm_bridge.sde.job import SdeJob
@@ -244,12 +245,12 @@ def _run_sde(
         raise InputError("--control and --precision apply to molecules, not to an SDE job.")
     seed, stages = _seed(request, folder), request.stages[:2]
     count = max(request.controlled_paths or request.paths or job.n_paths, folder.earlier("paths", 0))
-    check_fit(resources.sde_needs(job, count, workplace.threads), folder.path)
+    check_fit(sde_needs(job, count, workplace.threads), folder.path)
     with folder.claimed({"job": job.fingerprint(), "seed": seed}):
         if not (folder.path / "job.toml").exists():
             write_text(folder.path / "job.toml", job.to_toml())
         if not folder.summary["seconds"]:
-            say(resources.sde_time_line(job, count, workplace.threads))
+            say(sde_time_line(job, count, workplace.threads))
         result = sde.run_job(
             job, folder.path, seed, replace(workplace, store=folder.store()), stages=stages, n_paths=count
         )

@@ -67,7 +67,7 @@ def test_reweighted_walkers_give_the_chance_of_a_barrier_of_twenty_kt(way):
     bias, moves, pace = surveyed(transition, rng), Moves(transition), Pace(8, 8 * (way == "turns"))
     replicas = walk(bias, moves, pace, from_both_states(transition, moves, 256, rng), rng, 100).replicas
     if way == "chain of levels":
-        levels = Levels.chain(transition, bias.barrier, 15.0)
+        levels = Levels.chain(transition, 2.5, bias.barrier, 15.0)
         bias = Bias(transition, bias.coordinate, bias.heights * levels.scales[:, None, None], levels)
         replicas = replace(replicas, levels=np.arange(256) % len(levels))
         for swaps in (True, True, False):

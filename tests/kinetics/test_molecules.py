@@ -1,7 +1,6 @@
 """Rates where no turn of a bond crosses the barrier, or where a slow motion hides."""
 
 import numpy as np
-import pytest
 from toys import Measured, brute_force, gated_chain
 
 import openmm_bridge as bridge
@@ -34,8 +33,8 @@ def test_a_centre_that_inverts_slowly_is_noticed_and_mixed_by_heat():
     for side in (1, -1):
         frozen = gated_chain(1400, side)
         gate = np.sin(dihedral(frozen.structures[0], [4, 2, 3, 5]))
-        populations.append(np.exp((3.5 * gate - (22 + 4 * gate) * np.sin(angles) ** 2) / transition.bath.kt).sum())
-        rates.append(brute_force(frozen, lambda path: True, 512, 400).rate)
+        populations.append(np.exp((3.5 * gate - (18 + 4 * gate) * np.sin(angles) ** 2) / transition.bath.kt).sum())
+        rates.append(brute_force(frozen, lambda path: True, 512, 300).rate)
     shares = np.array(populations) / sum(populations)
     truth = Measured(shares @ [rate.value for rate in rates], np.linalg.norm(shares * [rate.error for rate in rates]))
     assert max(rate.value for rate in rates) > 5 * min(rate.value for rate in rates)
