@@ -68,9 +68,8 @@ def _well_depths(heights: Array) -> Array:
     """How far each of the logit's bins lies below the lower of the crests between it and the two basins."""
     left, right = _basin_bottoms(heights)
     between, depths = heights[left : right + 1], np.zeros(BINS)
-    depths[left : right + 1] = (
-        np.minimum(np.maximum.accumulate(between), np.maximum.accumulate(between[::-1])[::-1]) - between
-    )
+    crests_before, crests_after = np.maximum.accumulate(between), np.maximum.accumulate(between[::-1])[::-1]
+    depths[left : right + 1] = np.minimum(crests_before, crests_after) - between
     return depths
 
 
@@ -111,14 +110,13 @@ class Bias:
         self.least_biases = -logsumexp(log_boosts.max(2), axis=1)
 
     @classmethod
-    def flat(cls, transition: Transition, space: Space | None = None) -> "Bias":
+    def flat(cls, transition: Transition) -> "Bias":
         """No bias yet, on a reaction coordinate guessed from the variables that define the states."""
-        return cls(
-            transition, ReactionCoordinate.guess(space or transition.space, transition.structures, transition.limited)
-        )
+        return cls(transition, ReactionCoordinate.guess(transition.space, transition.structures, transition.limited))
 
     @property
     def force(self) -> "Bias":
+        """What the engine applies. Other targets of walkers have none."""
         return self
 
     @property

@@ -112,9 +112,8 @@ def explore(plan: Plan, replicas: Replicas, rng: np.random.Generator) -> Explora
     sources = []
 
     def pick(walkers: Walkers) -> None:
-        chance = plan.aim.chance(plan.bias.place(walkers.values)) * (
-            (plan.aim.quota > 0) | plan.bias.levels.physical[walkers.levels]
-        )
+        eligible = (plan.aim.quota > 0) | plan.bias.levels.physical[walkers.levels]
+        chance = plan.aim.chance(plan.bias.place(walkers.values)) * eligible
         rows = np.flatnonzero(rng.random(len(chance)) < chance)
         sources.append(rows)
         picked.append(Replicas.at(walkers.x[rows], walkers.v[rows]))

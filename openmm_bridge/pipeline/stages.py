@@ -143,10 +143,8 @@ class _MolecularRun:
 
     def sample(self, control: Control) -> ControlledPaths:
         # Format version 1 kept its batches under a bare name. The folder's identity says that they are this run's.
-        unkeyed, keyed = (
-            self.store.folder / name
-            for name in ("controlled", batch_folder(control, self.settings.sampling, self.seed))
-        )
+        unkeyed = self.store.folder / "controlled"
+        keyed = self.store.folder / batch_folder(control, self.settings.sampling, self.seed)
         if unkeyed.is_dir() and not keyed.exists():
             unkeyed.rename(keyed)
         paths = sample(self.transition, control, None, self.settings.sampling, seed=self.seed, workplace=self.workplace)
@@ -160,7 +158,8 @@ class _MolecularRun:
     def _set_aside_version_1(self) -> None:
         """Keep a copy of the exact paths and the rate of format version 1, whose batches cannot be continued."""
         path, kept = self.folder.path, self.folder.path / "version-1"
-        if "transient_ps" not in self.folder.summary.get("ensemble", {"transient_ps": None}):
+        earlier = self.folder.summary.get("ensemble")
+        if earlier and "transient_ps" not in earlier:
             for file in (file for pattern in (*_ENSEMBLE_FILES, SUMMARY) for file in path.glob(pattern)):
                 if not (kept / file.name).exists():
                     with atomic(kept / file.name) as scratch:
