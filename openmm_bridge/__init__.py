@@ -7,7 +7,6 @@ if TYPE_CHECKING:
     from openmm_bridge.control.integrator import ControlledLangevinIntegrator as ControlledLangevinIntegrator
     from openmm_bridge.control.molecular import Control as Control
     from openmm_bridge.control.sampling import ControlledPaths as ControlledPaths, sample as sample
-    from openmm_bridge.control.training import train as train
     from openmm_bridge.errors import (
         BridgeError as BridgeError,
         InputError as InputError,
@@ -16,7 +15,10 @@ if TYPE_CHECKING:
     from openmm_bridge.files.export import export as export
     from openmm_bridge.files.export_deeptime import girsanov_inputs as girsanov_inputs
     from openmm_bridge.inputs.job import load_job as load_job
-    from openmm_bridge.kinetics.ensemble import Ensemble as Ensemble, exact_ensemble as exact_ensemble
+    from openmm_bridge.molecular_system import MolecularSystem as MolecularSystem
+    from openmm_bridge.network.result import Network as Network
+    from openmm_bridge.network.two_states import Ensemble as Ensemble, exact_ensemble as exact_ensemble, train as train
+    from openmm_bridge.network.whole import kinetic_network as kinetic_network
     from openmm_bridge.pipeline.stages import Request as Request, run as run
     from openmm_bridge.proposal.propose import propose_job as propose_job
     from openmm_bridge.report.page import write_report as write_report
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
         RMSD as RMSD,
         Angle as Angle,
         Distance as Distance,
+        Pucker as Pucker,
         RadiusOfGyration as RadiusOfGyration,
         TorchVariable as TorchVariable,
         Torsion as Torsion,
@@ -41,7 +44,6 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that the command line starts at once.
 _MODULES = {
     "control.molecular": ["Control"],
-    "control.training": ["train"],
     "errors": ["BridgeError", "InputError", "NotConvergedError"],
     "files.export": ["export"],
     "files.export_deeptime": ["girsanov_inputs"],
@@ -50,12 +52,15 @@ _MODULES = {
     "inputs.job": ["load_job"],
     "proposal.propose": ["propose_job"],
     "control.sampling": ["ControlledPaths", "sample"],
-    "kinetics.ensemble": ["Ensemble", "exact_ensemble"],
+    "molecular_system": ["MolecularSystem"],
+    "network.result": ["Network"],
+    "network.two_states": ["Ensemble", "exact_ensemble", "train"],
+    "network.whole": ["kinetic_network"],
     "control.integrator": ["ControlledLangevinIntegrator"],
     "settings": ["EnsembleSettings", "SamplingSettings", "TrainingSettings"],
     "store": ["FolderStore"],
     "transition": ["Transition"],
-    "variables.kinds": ["RMSD", "Angle", "Distance", "RadiusOfGyration", "TorchVariable", "Torsion"],
+    "variables.kinds": ["RMSD", "Angle", "Distance", "Pucker", "RadiusOfGyration", "TorchVariable", "Torsion"],
     "variables.space": ["State"],
     "workers": ["Workplace"],
 }

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.langevin import Engine
+from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.store import Record, Store, part
-from openmm_bridge.transition import Transition
 
 if TYPE_CHECKING:
     import mdtraj
+
+S = TypeVar("S", bound=MolecularSystem)
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,26 @@ class PathArrays:
         return np.cumsum(self.n_frames) - self.n_frames
 
     @property
+    def last_frames(self) -> Array:
+        return np.cumsum(self.n_frames) - 1
+
+    @property
     def durations(self) -> Array:
-        return self.time[np.cumsum(self.n_frames) - 1]
+        return self.time[self.last_frames]
 
     def select(self, chosen: Array) -> "PathArrays":
         """The paths for which `chosen` is true."""
         frames = np.repeat(chosen, self.n_frames)
         return PathArrays(self.x[frames], self.v[frames], self.time[frames], self.n_frames[chosen])
+
+    def reversed(self, engine: Engine) -> "PathArrays":
+        """The paths played backward, which are as likely in equilibrium. Their order is reversed too."""
+        time = np.repeat(self.durations, self.n_frames) - self.time
+        return PathArrays(self.x[::-1], engine.reverse(self.x, self.v)[::-1], time[::-1], self.n_frames[::-1])
+
+    @classmethod
+    def joined(cls, parts: list["PathArrays"]) -> "PathArrays":
+        return cls(*(np.concatenate([getattr(each, field.name) for each in parts]) for field in fields(cls)))
 
     def to_record(self) -> Record:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -48,10 +64,10 @@ class PathArrays:
 
 
 @dataclass(frozen=True)
-class StoredPaths:
+class StoredPaths(Generic[S]):
     """A result whose paths stay in their store until they are asked for."""
 
-    transition: Transition
+    transition: S
     store: Store = field(repr=False)
     selection: dict[str, Array] = field(repr=False)  # for each stored batch, which of its paths belong to the result
 
@@ -65,8 +81,7 @@ class StoredPaths:
 
     def paths(self) -> PathArrays:
         """All paths, with velocities."""
-        records = [batch.to_record() for batch in self.batches()]
-        return PathArrays(*(np.concatenate([record[name] for record in records]) for name in records[0]))
+        return PathArrays.joined(list(self.batches()))
 
     def to_mdtraj(self) -> "list[mdtraj.Trajectory]":
         """One trajectory for each path."""

@@ -18,7 +18,8 @@ from scipy.spatial.transform import Rotation
 from openmm_bridge.arrays import Array
 from openmm_bridge.inputs.structure import standard_name
 from openmm_bridge.molecule.graph import bond_graph
-from openmm_bridge.proposal.torsions import Quartet, peptide_torsions
+from openmm_bridge.molecule.peptides import peptide_torsions
+from openmm_bridge.molecule.rotors import Quartet
 
 HERE = Path(__file__).resolve().parent
 

@@ -23,6 +23,7 @@ from openmm_bridge.transition import Transition
 from openmm_bridge.variables.kinds import Variable
 from openmm_bridge.variables.soft import Modes, SoftDirections
 from openmm_bridge.variables.space import Space
+from openmm_bridge.variables.spans import Span
 
 FRAMES_HELD = 2  # the control is refreshed after this many frames
 OVERHEATED, FADING = 800.0, 400.0  # K: where the push begins to fade, and over what span. 2 fs fails near 2,000 K
@@ -170,6 +171,7 @@ class Control:
             "user's variables": len(self.transition.space),
             "retries": self.retries,
             "elastic": self.directions.elasticity is not None,
+            "holds": None if self.transition.holds is None else [span.to_data() for span in self.transition.holds],
         }
         target = self.transition.structures[1] if self.target is None else self.target
         record = {
@@ -187,6 +189,8 @@ class Control:
         about = from_text(record["about"])
         added = _added_variables(about, record["probe"], transition, source)
         _check_direction(record, transition, source)
+        if about.get("holds") is not None:
+            transition = transition.holding([Span.from_data(span) for span in about["holds"]])
         directions = steering(transition, added, about.get("elastic", False))
         features = features_of(transition, directions.space)
         network = ValueNetwork(features, about["horizon"], about["width"], np.random.default_rng(0))

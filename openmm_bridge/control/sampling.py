@@ -24,7 +24,7 @@ CHECKED_FRAMES = 12
 
 
 @dataclass(frozen=True)
-class ControlledPaths(StoredPaths):
+class ControlledPaths(StoredPaths[Transition]):
     """Paths from equilibrium in the start state, each ending once it hits the end state or at the horizon.
 
     They show how the transition can go, and are not the physical ensemble.
@@ -130,6 +130,6 @@ def sample(
     columns = zip(*((record["log_weights"], record["reactive"]) for record in records), strict=True)
     log_weights, reactive = (np.concatenate(column)[:n_paths] for column in columns)
     selection = {name: index * count + np.arange(count) < n_paths for index, name in enumerate(names)}
-    paths = ControlledPaths(transition, workplace.store, selection, control.survey, log_weights, reactive)
+    paths = ControlledPaths(control.transition, workplace.store, selection, control.survey, log_weights, reactive)
     confirm_on(transition.engine, transition.system, _frames_on_the_way(transition, paths.first_batch()))
     return paths

@@ -22,14 +22,14 @@ def _named(kind: type[Angle | Torsion], atoms: Sequence[int]) -> Variable:
     return kind(f"{kind.__name__.lower()} " + "-".join(map(str, atoms)), atoms)
 
 
-def _defining_torsions(transition: Transition) -> list[Variable]:
-    variables = (transition.space.variables[column] for column in transition.limited)
-    return [variable for variable in variables if isinstance(variable, Torsion)]
+def _defining_bonds(transition: Transition) -> set[frozenset[int]]:
+    terms = (term for column in transition.limited for term in transition.space.variables[column].terms)
+    return {frozenset(atoms[1:3]) for atoms, _ in terms if len(atoms) == 4}
 
 
 def _moving_rings(transition: Transition) -> list[tuple[int, ...]]:
     """The rings that hold the bond of a torsion that defines a state."""
-    bonds = [set(variable.atoms[1:3]) for variable in _defining_torsions(transition)]
+    bonds = _defining_bonds(transition)
     return [ring for ring in transition.molecule.rings if any(bond <= set(ring) for bond in bonds)]
 
 
@@ -59,7 +59,7 @@ def _bends(transition: Transition) -> list[tuple[int, ...]]:
 
 def _puckers(transition: Transition) -> list[Quartet]:
     """How far from flat the three-bonded atoms are, on each bond whose torsion defines a state."""
-    centres = {atom for variable in _defining_torsions(transition) for atom in variable.atoms[1:3]}
+    centres = {atom for bond in _defining_bonds(transition) for atom in bond}
     return [improper for centre, improper in sorted(transition.molecule.trigonal.items()) if centre in centres]
 
 

@@ -74,27 +74,22 @@ def _with_retries(problem: MolecularProblem, kept: dict[str, float], seed: int) 
     return best
 
 
-def _device(name: str) -> torch.device:
+def torch_device(name: str) -> torch.device:
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"torch cannot use device = {name!r}: {str(error).splitlines()[0]}") from error
 
 
-def train(
+def fit_control(
     transition: Transition,
-    settings: TrainingSettings | None = None,
-    *,
-    seed: int = 0,
-    workplace: Workplace | None = None,
-    check_horizon: Callable[[float], None] = lambda horizon: None,
+    settings: TrainingSettings,
+    seed: int,
+    workplace: Workplace,
+    check_horizon: Callable[[float], None],
 ) -> Control:
-    """Learn a control that takes equilibrium draws from the start state to the end state.
-
-    `check_horizon` hears the horizon, in ps, before any path of that length is run, and may raise.
-    """
-    settings, workplace = settings or TrainingSettings(), workplace or Workplace()
-    device = _device(settings.device)
+    """Train a control. `check_horizon` hears the horizon, in ps, before any path of that length is run."""
+    device = torch_device(settings.device)
     name = "training-" + digest(transition.work_key(), settings.model_dump_json(exclude={"device"}), seed)
     if f"{name}/survey" not in workplace.store:
         with limited_to(workplace.threads):

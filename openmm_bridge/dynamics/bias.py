@@ -3,7 +3,7 @@
 The bias is a function of variables ξ and of a logit z(ξ). With (cos θ, sin θ) as the features of each variable,
 
     z = offset + linear · features + output · squareplus(weights · features + thresholds),
-    bias / kT = −log Σ exp(splineₐ(positionₐ)),
+    bias / kT = −log Σ exp(splineₐ(positionₐ)) − Σ tiltₐ(positionₐ),
 
 where each axis a reads one variable, or z. A replica stands on a level, which has its own splines and multiplies the
 System's potential by its own scale. A scale below 1 acts as a higher temperature.
@@ -20,8 +20,8 @@ BINS = 48  # of an axis
 HIDDEN = 30  # units of the logit's network: a multiple of three
 LOGIT_UNIT = 4.0  # the logit's axis is even in asinh(z / this): fine on the barrier, and coarse far below it
 
-# A distance, an angle or a torsion: the first two, three or four of its atoms count.
-INTERNAL = record("column size first second third fourth")
+# A distance, an angle or a torsion: the first two, three or four of its atoms count. A column is a weighted sum of these.
+INTERNAL = record("column size first second third fourth", "weight")
 # With u = (ξ − centre) × rate, θ is u for a periodic variable and atan u for another.
 FEATURE = record("periodic", "centre rate cos sin")
 # The position on an axis, in bins, is (value − low) × rate. The column after the last variable's is the logit.
@@ -43,11 +43,12 @@ class BiasTables(NamedTuple):
     logit: LogitTables = LogitTables()
     axes: Array = np.zeros(0, AXIS)
     splines: Array = np.zeros((0, 0, BINS, 3), np.float32)  # (level, axis, bin, power of the way across the bin)
+    tilts: Array = np.zeros((0, 0, BINS, 3), np.float32)  # like `splines`, for any number of leading axes
 
     @property
     def compiled(self) -> bool:
         """Whether kernels can measure every variable."""
-        return len(self.internals) == len(self.logit.features)
+        return len(set(self.internals["column"].tolist())) == len(self.logit.features)
 
 
 class BiasForce(Protocol):

@@ -1,16 +1,26 @@
 """The axes along which a bias flattens the density: some of the user's variables, and last the committor's logit."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.model import table
 from openmm_bridge.dynamics.bias import AXIS, BINS, LOGIT_UNIT
 from openmm_bridge.transition import Transition
+from openmm_bridge.variables.space import Space
+from openmm_bridge.variables.spans import Span
 
 MAX_VARIABLE_AXES = 6
 LOGIT_REACH = 3.5  # of asinh(logit / LOGIT_UNIT), which is a logit of 66
 BARRIER_LOGIT = 2.0  # frames within this of zero are on the barrier
 BIN_LOGITS = LOGIT_UNIT * np.sinh(LOGIT_REACH * ((np.arange(BINS) + 0.5) / (BINS / 2) - 1))  # at the bins' centres
+
+
+def axis_table(spans: Sequence[Span], space: Space) -> Array:
+    """The kernels' rows for axes whose bins cover these spans."""
+    rows = [(space.variables.index(s.variable), bool(s.variable.period), s.low, BINS / s.width) for s in spans]
+    return np.array(rows, AXIS)
 
 
 class Axes:

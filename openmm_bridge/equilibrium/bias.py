@@ -19,10 +19,11 @@ from scipy.special import logsumexp
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.variable_kernels import bias_slopes, bias_values
 from openmm_bridge.dynamics.bias import BINS, BiasTables
-from openmm_bridge.equilibrium.axes import BARRIER_LOGIT, BIN_LOGITS, Axes
+from openmm_bridge.equilibrium.axes import BARRIER_LOGIT, BIN_LOGITS, Axes, axis_table
 from openmm_bridge.equilibrium.levels import Levels
+from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.store import Record, nest, part
-from openmm_bridge.transition import END, OUTSIDE, Transition
+from openmm_bridge.transition import END, Transition
 from openmm_bridge.variables.reaction import ReactionCoordinate
 from openmm_bridge.variables.space import Space
 
@@ -32,7 +33,8 @@ TOP = np.abs(BIN_LOGITS) < 1.5 * BARRIER_LOGIT  # the logit's bins on and beside
 RIM = 6.0  # kT above the higher basin, up to which a level of the basins is flat
 UMBRELLA_WIDTH = 0.8  # of the logit
 UMBRELLA_SLOPE = 8.0  # kT for a unit of the logit, at most: steeper than any barrier's slope
-_NEGLIGIBLE = 1000.0  # kT
+STIRRED_SHARE = 0.2  # of walkers' time on the first level, for all motions that are stirred
+NEGLIGIBLE = 1000.0  # kT
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Place:
         return (self.labels == OUTSIDE) & (np.abs(self.logit) < BARRIER_LOGIT)
 
 
-def _spline(points: Array, periodic: Array) -> Array:
+def spline(points: Array, periodic: Array) -> Array:
     """The quadratic B-splines over control points shaped (level, axis, bin), as each bin's polynomial."""
     margins = ((0, 0), (0, 0), (1, 1))
     padded = np.where(periodic[:, None], np.pad(points, margins, "wrap"), np.pad(points, margins, "edge"))
@@ -78,7 +80,19 @@ def _umbrella(axes: int) -> Array:
     steep = UMBRELLA_SLOPE * UMBRELLA_WIDTH**2
     harmonic = np.minimum(np.abs(BIN_LOGITS), steep)
     wall = harmonic**2 / (2 * UMBRELLA_WIDTH**2) + UMBRELLA_SLOPE * (np.abs(BIN_LOGITS) - harmonic)
-    return -np.vstack([np.full((axes - 1, BINS), _NEGLIGIBLE), wall])
+    return -np.vstack([np.full((axes - 1, BINS), NEGLIGIBLE), wall])
+
+
+def bias_gradient(tables: BiasTables, space: Space, x: Array, levels: Array) -> Array:
+    """∇bias in kT/nm, shaped like x."""
+    gradients = np.zeros((len(x), len(space), *x.shape[1:]), np.float32)
+    slopes = bias_slopes(tables, space.values(x, gradients), levels)
+    return (slopes[:, None] @ gradients.reshape(*slopes.shape, -1)).reshape(x.shape)
+
+
+def flattening(heights: Array, lift: Array, share: float) -> Array:
+    """The log-boosts of an axis that raise its bins by `lift`, and give it a share of the walkers' time."""
+    return np.log(share) + lift - logsumexp(lift - heights) + logsumexp(-heights)
 
 
 class Bias:
@@ -96,16 +110,22 @@ class Bias:
         self.scales, self.reference_energy = self.levels.scales, self.levels.reference_energy
         heights = np.zeros((len(self.levels), len(self.axes), BINS)) if heights is None else heights
         self.heights = heights + logsumexp(-heights, axis=2, keepdims=True)  # exp(−height) is the chance of a bin
-        self.tables = BiasTables(self.space.internals, coordinate.tables, self.axes.table)
+        stirred = [each for each in transition.stirred if each.bins.variable in self.space.variables]
+        axes = np.concatenate([axis_table([each.bins for each in stirred], self.space), self.axes.table])
+        self.tables, self._own = BiasTables(self.space.internals, coordinate.tables, axes), slice(len(stirred), None)
         positions = bias_values(self.tables, self.space.values(transition.structures), 0).positions
-        self.ends = positions.astype(int)  # (structure, axis): the bins of the two structures
+        self.ends = positions[:, self._own].astype(int)  # (structure, axis): the bins of the two structures
 
         flat = range(self.levels.hottest + 1)
         self.log_occupancy = np.array([self._log_occupancy(level) for level in flat])
         umbrellas = np.repeat(_umbrella(len(self.axes))[None], len(self.levels) - len(flat), axis=0)
         log_boosts = np.concatenate([self.log_occupancy + self.heights[flat], umbrellas])
-        log_boosts += self.levels.offsets[:, None, None]
-        self.tables = self.tables._replace(splines=_spline(log_boosts, self.axes.periodic))
+        stirring = np.full((len(self.levels), len(stirred), BINS), -NEGLIGIBLE)
+        for axis, each in enumerate(stirred):
+            scale = self.scales[0]
+            stirring[0, axis] = flattening(scale * each.heights, scale * each.lift, STIRRED_SHARE / len(stirred))
+        log_boosts = np.concatenate([stirring, log_boosts], axis=1) + self.levels.offsets[:, None, None]
+        self.tables = self.tables._replace(splines=spline(log_boosts, axes["periodic"] > 0))
         self._depths = _well_depths(self.heights[0, self.axes.logit]) * (len(self.levels) == 1)
         self.least_biases = -logsumexp(log_boosts.max(2), axis=1)
 
@@ -163,7 +183,7 @@ class Bias:
         """Map values of `space`, shaped (frame, variable)."""
         logit, positions, biases = bias_values(self.tables, values, len(self.levels))
         boosts = np.exp(-biases[:, self.levels.physical].astype(float))
-        bins = positions.astype(np.intp)
+        bins = positions[:, self._own].astype(np.intp)
         depths = self._depths[bins[:, self.axes.logit]]
         return Place(self.transition.labels(values), logit, bins, biases, 1 / boosts.sum(1), depths)
 
@@ -175,9 +195,7 @@ class Bias:
         return biases
 
     def gradient(self, x: Array, levels: Array) -> Array:
-        gradients = np.zeros((len(x), len(self.space), *x.shape[1:]), np.float32)
-        slopes = bias_slopes(self.tables, self.space.values(x, gradients), levels)
-        return (slopes[:, None] @ gradients.reshape(*slopes.shape, -1)).reshape(x.shape)
+        return bias_gradient(self.tables, self.space, x, levels)
 
     def to_record(self) -> Record:
         return {

@@ -11,7 +11,7 @@ from openmm_bridge.dynamics.bias import BINS
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.levels import mbar_log_weights
 from openmm_bridge.equilibrium.moves import Moves
-from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
+from openmm_bridge.equilibrium.walkers import Pace, Replicas, Target, Walkers
 from openmm_bridge.variables.reaction import ReactionCoordinate
 
 FORESIGHT = 30.0  # how many times its own length a walk is extrapolated
@@ -47,7 +47,7 @@ class Walk:
 
 
 def walk(
-    bias: Bias,
+    bias: Target,
     moves: Moves,
     pace: Pace,
     replicas: Replicas,
@@ -67,7 +67,7 @@ def walk(
     return Walk(values, levels, energies, walkers.replicas(), walkers.jumps)
 
 
-def _settling(cells: Array) -> Array:
+def settling(cells: Array) -> Array:
     """For each frame of `cells`, shaped (cycle, walker), by what factor its cell's share will yet grow.
 
     The moves between cells make a Markov chain, whose balance shows long before the walkers reach it. The chain is run
@@ -83,12 +83,13 @@ def _settling(cells: Array) -> Array:
     return (settled / counts)[visited].ravel()
 
 
-def _filled(found: Array, earlier: Array, expected_visits: Array, periodic: bool) -> Array:
-    """One axis's free energies, with a guess for each bin that no walker saw. Those that were meant to be seen rise."""
-    bins, seen = np.arange(BINS), np.isfinite(found)
+def free_energies(masses: Array, earlier: Array, expected_visits: Array, periodic: bool) -> Array:
+    """One axis's free energies, with a guess for each bin that has no mass. Those that were meant to be seen rise."""
+    bins, seen = np.arange(BINS), masses > 0
     missed = expected_visits > 1
     if not seen.any():
         return earlier
+    found = -np.log(np.where(seen, masses / masses.sum(), 1))
     between = np.interp(bins, bins[seen], found[seen], period=BINS if periodic else None)
     raised = np.maximum(earlier, np.minimum(np.maximum(earlier, between) + RAISE, between + MAX_LEAD))
     return np.where(seen, found, np.where(missed, raised, between))
@@ -99,15 +100,13 @@ def _heights(bias: Bias, done: Walk, new_bins: Array) -> Array:
     levels, old = done.levels.ravel(), bias.place(done.frames)
     heights = bias.heights.copy()
     for axis, periodic in enumerate(bias.axes.periodic):
-        settling = _settling((levels * BINS + old.bins[:, axis]).reshape(done.levels.shape))
+        growth = settling((levels * BINS + old.bins[:, axis]).reshape(done.levels.shape))
         for level, log_occupancy in enumerate(bias.log_occupancy):
             own = levels == level
-            weights = np.exp(old.biases[own, level] - bias.least_biases[level]) * settling[own]
+            weights = np.exp(old.biases[own, level] - bias.least_biases[level]) * growth[own]
             masses = np.bincount(new_bins[own, axis], weights, BINS)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                found = -np.log(masses / masses.sum())
             expected_visits = own.sum() * np.exp(log_occupancy[axis])
-            heights[level, axis] = _filled(found, heights[level, axis], expected_visits, periodic)
+            heights[level, axis] = free_energies(masses, heights[level, axis], expected_visits, periodic)
     return heights
 
 

@@ -1,35 +1,34 @@
-"""The jumps that a transition's walkers can make: turns of rotatable bonds, and symmetry operations."""
+"""The jumps that walkers can make: turns of rotatable bonds, and symmetry operations."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.equilibrium.identity import Identity, held_bonds
+from openmm_bridge.equilibrium.identity import Identity
+from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.molecule.rotors import Rotor, hinge_tables
 from openmm_bridge.molecule.symmetry import Symmetry, find_symmetries
-from openmm_bridge.transition import Transition
 from openmm_bridge.variables.geometry import turn
-from openmm_bridge.variables.kinds import Torsion
 
 FRICTION = 4.0  # 1/ps: equilibrium does not depend on it, and this mixes both energy and positions quickly
 SYMMETRIC_ENERGY = 2.0  # kT: the order of an improper's atoms can make a force field slightly less symmetric
 _NO_VELOCITIES = np.empty((0, 0, 0), np.float32)
 
 
-def free_rotors(transition: Transition) -> list[Rotor]:
+def free_rotors(system: MolecularSystem) -> list[Rotor]:
     """The bonds that walkers turn."""
-    held = held_bonds(transition)
-    return [rotor for rotor in transition.rotors if not rotor.symmetric and rotor.atoms not in held]
+    held = Identity(system).held_sites
+    return [rotor for rotor in system.rotors if not rotor.symmetric and frozenset(rotor.bond) not in held]
 
 
-def _symmetries(transition: Transition, identity: Identity) -> list[Symmetry]:
+def _symmetries(system: MolecularSystem, identity: Identity) -> list[Symmetry]:
     """The molecule's symmetries that its force field and its held isomers share, each with its inverse."""
-    engine, structures = transition.engine, transition.structures.astype(np.float32)
+    engine, structures = system.engine, system.structures.astype(np.float32)
     if not engine.isolated:
         return []
     energies, found = engine.energies(structures), []
-    for symmetry in find_symmetries(transition.molecule, engine.masses):
+    for symmetry in find_symmetries(system.molecule, engine.masses):
         images = symmetry.apply(structures)
         change = np.abs(engine.energies(images) - energies).max() / engine.bath.kt
         on_constraints = np.allclose(
@@ -41,21 +40,21 @@ def _symmetries(transition: Transition, identity: Identity) -> list[Symmetry]:
 
 
 class Moves:
-    """What walkers of one transition share. Every jump is proposed as often as its reverse."""
+    """What walkers of one system share. Every jump is proposed as often as its reverse."""
 
-    def __init__(self, transition: Transition) -> None:
-        self.engine = transition.engine
-        self.bath = replace(transition.bath, friction=FRICTION)
-        self.frame_steps = transition.frame_steps
-        self.identity = Identity(transition)
-        self.symmetries = _symmetries(transition, self.identity)
-        rotors = free_rotors(transition)
+    def __init__(self, system: MolecularSystem) -> None:
+        self.engine = system.engine
+        self.bath = replace(system.bath, friction=FRICTION)
+        self.frame_steps = system.frame_steps
+        self.identity = Identity(system)
+        self.symmetries = _symmetries(system, self.identity)
+        rotors = free_rotors(system)
         self._bonds, self._sides = hinge_tables([rotor.twist for rotor in rotors], np.arange(len(self.engine.masses)))
         for row, rotor in enumerate(rotors):
-            molecule = list(transition.molecule.component(rotor.atoms[0]))
+            molecule = list(system.molecule.component(rotor.atoms[0]))
             if 2 * len(rotor.side) > len(molecule):  # the smaller side disturbs the surroundings less
                 self._sides[row, molecule] ^= True
-        named = {frozenset(v.atoms[1:3]) for v in transition.space.variables if isinstance(v, Torsion)}
+        named = {bond for variable in system.space.variables for bond in system.sites(variable)}
         odds = np.array([3.0 if frozenset(rotor.bond) in named else 1.0 for rotor in rotors])
         self._cumulative_odds = np.cumsum(odds) / max(odds.sum(), 1)
 

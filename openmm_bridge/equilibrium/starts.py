@@ -5,7 +5,7 @@ import numpy as np
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.equilibrium.moves import Moves
-from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
+from openmm_bridge.equilibrium.walkers import Pace, Replicas, Target, Walkers
 from openmm_bridge.errors import InputError
 from openmm_bridge.transition import START, Transition
 
@@ -24,14 +24,21 @@ class _Confinement:
         return np.where(self._region.contains(values), 0.0, np.inf)[:, None]
 
 
-def _settled(transition: Transition, moves: Moves, state: int, count: int, rng: np.random.Generator) -> Walkers:
-    engine, bath = transition.engine, transition.bath
-    x = np.repeat(engine.constrained(transition.structures[state][None].astype(np.float32)), count, axis=0)
-    walkers = Walkers(moves, Replicas.at(x, 0 * x), _Confinement(transition, state))
+def eased(moves: Moves, structures: Array, target: Target, rng: np.random.Generator) -> Walkers:
+    """A walker from each structure, after short and damped steps have taken out its strain."""
+    x, bath = moves.engine.constrained(structures.astype(np.float32)), moves.bath
+    walkers = Walkers(moves, Replicas.at(x, 0 * x), target)
     for share in (0.05, 0.25, 1.0):
         timestep = share * bath.timestep
         for _ in range(4):
             walkers.run_dynamics(rng, 10, Bath(bath.temperature, 0.1 / timestep, timestep))
+    return walkers
+
+
+def _settled(transition: Transition, moves: Moves, state: int, count: int, rng: np.random.Generator) -> Walkers:
+    walkers = eased(
+        moves, np.repeat(transition.structures[[state]], count, axis=0), _Confinement(transition, state), rng
+    )
     if walkers.biases.any():
         raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
     return walkers

@@ -18,7 +18,8 @@ from openmm_bridge.inputs.model import Model, build_model
 from openmm_bridge.inputs.saving import InputFile, save_job
 from openmm_bridge.inputs.schema import OPTION_TABLES, DynamicsTable, JobTable, VariableTable
 from openmm_bridge.inputs.selection import label_of, select
-from openmm_bridge.transition import Transition, shown
+from openmm_bridge.molecular_system import shown
+from openmm_bridge.transition import Transition
 from openmm_bridge.units import positive
 from openmm_bridge.validation import validated
 from openmm_bridge.variables.kinds import RMSD, Angle, Distance, RadiusOfGyration, Torsion, Variable

@@ -20,8 +20,9 @@ from openmm_bridge.kinetics.mixing import count_passages, watch
 from openmm_bridge.kinetics.plan import Plan, explore
 from openmm_bridge.kinetics.shooting import BACKWARD, FORWARD, Shots
 from openmm_bridge.kinetics.surface import histograms
+from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.store import Record, nest, part
-from openmm_bridge.transition import END, OUTSIDE, START
+from openmm_bridge.transition import END, START
 
 FIRM_LOGIT = 4.0  # beyond this, the guess at a frame's last state is all or nothing
 STALLS_KEPT = 64

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.mixing import watched_names
 from openmm_bridge.kinetics.tally import Tally
 from openmm_bridge.learning.weights import Weights
-from openmm_bridge.transition import END, START, Transition, shown
+from openmm_bridge.molecular_system import shown
+from openmm_bridge.transition import END, START, Transition
 
 MAX_STALLED = 0.02  # of the flux, or of the rarer state's weight
 MIN_EFFECTIVE_PATHS = 100.0
@@ -31,6 +33,14 @@ class Check:
     finding: str
 
 
+class EnsembleNotConvergedError(NotConvergedError):
+    """The ensemble failed a check, so it has no rate. `checks` holds them all."""
+
+    def __init__(self, message: str, checks: list[Check]) -> None:
+        super().__init__(message)
+        self.checks = checks
+
+
 def stall_message(transition: Transition, places: Array, max_frames: int) -> str:
     """Say where most of the stalled sides stopped, given their variables."""
     space, places = transition.space, places[:256]
@@ -47,11 +57,11 @@ def _check(name: str, value: float, limit: float, passed: bool, meaning: str) ->
     return Check(name, value, limit, passed, f"{meaning} ({name.lower()}: {value:.2g}, limit {limit:g}).")
 
 
-def _at_least(name: str, value: float, limit: float, meaning: str) -> Check:
+def at_least(name: str, value: float, limit: float, meaning: str) -> Check:
     return _check(name, value, limit, value >= limit, meaning)
 
 
-def _at_most(name: str, value: float, limit: float, meaning: str) -> Check:
+def at_most(name: str, value: float, limit: float, meaning: str) -> Check:
     return _check(name, value, limit, value <= limit, meaning)
 
 
@@ -65,45 +75,45 @@ def stalls(tally: Tally) -> Check:
 
 def effective_paths(tally: Tally) -> Check:
     effective = Weights(np.log(tally.joined("weights"))).effective_sample_size
-    return _at_least("Effective paths in the rate", effective, MIN_EFFECTIVE_PATHS, "A few paths carry the weight")
+    return at_least("Effective paths in the rate", effective, MIN_EFFECTIVE_PATHS, "A few paths carry the weight")
 
 
 def passages(tally: Tally) -> Check:
     each = float(tally.total("passages").min()) / tally.n_walkers
     meaning = "Walkers do not pass freely between the barrier and the states"
-    return _at_least("Passages of each walker", each, MIN_PASSAGES, meaning)
+    return at_least("Passages of each walker", each, MIN_PASSAGES, meaning)
 
 
 def frozen_coordinate(tally: Tally) -> Check:
     shares = tally.memory.frozen_shares()
     slowest = watched_names(tally.plan.bias)[shares.argmax()]
     meaning = f"Walkers differ in {slowest}, and stay so for {len(tally) * tally.plan.batch_time:g} ps"
-    return _at_most("Frozen share of the slowest coordinate", float(shares.max()), MAX_FROZEN, meaning)
+    return at_most("Frozen share of the slowest coordinate", float(shares.max()), MAX_FROZEN, meaning)
 
 
 def persistence(tally: Tally) -> Check:
     first, second = tally.halves
     correlation = np.corrcoef(first.residuals, second.residuals)[0, 1] if first.defined and second.defined else math.nan
     limit = max(0.5, 3 / math.sqrt(tally.n_groups))
-    return _at_most(
+    return at_most(
         "Correlation of groups between halves", float(correlation), limit, "Groups disagree, and keep doing so"
     )
 
 
 def drift(tally: Tally) -> Check:
-    return _at_most("Drift in standard errors", tally.drift, MAX_DRIFT, "The rate is still drifting")
+    return at_most("Drift in standard errors", tally.drift, MAX_DRIFT, "The rate is still drifting")
 
 
 def precision(tally: Tally) -> Check:
     error = float(np.max([tally.per_ps(START, END).relative_error, tally.per_ps(END, START).relative_error]))
-    return _at_most("Relative error of either rate", error, MAX_ERROR, "Groups disagree")
+    return at_most("Relative error of either rate", error, MAX_ERROR, "Groups disagree")
 
 
 def symmetry(tally: Tally) -> Check:
     constant = tally.equilibrium_constant
     asymmetry = abs(math.log(constant.value)) / constant.relative_error
     meaning = "The states are images of each other, but their free energies differ"
-    return _at_most("Asymmetry in standard errors", asymmetry, MAX_ASYMMETRY, meaning)
+    return at_most("Asymmetry in standard errors", asymmetry, MAX_ASYMMETRY, meaning)
 
 
 def all_checks(tally: Tally) -> list[Check]:

@@ -7,31 +7,21 @@ import numpy as np
 from scipy.special import expit
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.control.molecular import Control
-from openmm_bridge.control.sampling import ControlledPaths, sample
-from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.channels import Channel, find_channels
-from openmm_bridge.kinetics.checks import Check
+from openmm_bridge.kinetics.checks import Check, EnsembleNotConvergedError
 from openmm_bridge.kinetics.estimators import Estimate, Rate, grouped_mean
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.rounds import run_rounds
 from openmm_bridge.kinetics.surface import Surface
+from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.paths import StoredPaths
 from openmm_bridge.settings import EnsembleSettings
-from openmm_bridge.transition import END, OUTSIDE, START, Transition
+from openmm_bridge.transition import END, START, Transition
 from openmm_bridge.workers import Workplace, limited_to
 
 
-class EnsembleNotConvergedError(NotConvergedError):
-    """The ensemble failed a check, so it has no rate. `checks` holds them all."""
-
-    def __init__(self, message: str, checks: list[Check]) -> None:
-        super().__init__(message)
-        self.checks = checks
-
-
 @dataclass(frozen=True)
-class Ensemble(StoredPaths):
+class PathEnsemble(StoredPaths[Transition]):
     """Distinct, equal-weight paths of the uncontrolled dynamics, and what follows from them.
 
     Each path runs from its last frame in the start state to its first in the end state.
@@ -78,23 +68,20 @@ class Ensemble(StoredPaths):
         return [np.array(frames).reshape(-1, *self.transition.structures.shape[1:]) for frames in found]
 
 
-def exact_ensemble(
+def sample_ensemble(
     transition: Transition,
-    control: Control | ControlledPaths,
-    settings: EnsembleSettings | None = None,
-    *,
-    seed: int = 0,
-    workplace: Workplace | None = None,
-) -> Ensemble:
-    """Sample the physical transition paths, starting from a control or from its paths.
+    seeds: Array,
+    survey: Array | None,
+    settings: EnsembleSettings,
+    seed: int,
+    workplace: Workplace,
+) -> PathEnsemble:
+    """Sample the physical transition paths. `seeds` are frames on the way, and `survey` is a control's, if any.
 
     Raises NotConvergedError, saying what to change, if the run's own checks do not support a result.
     """
-    settings, workplace = settings or EnsembleSettings(), workplace or Workplace()
-    if isinstance(control, Control):
-        control = sample(transition, control, min(256, settings.walkers), seed=seed, workplace=workplace)
     with limited_to(workplace.threads):
-        run = run_rounds(transition, control.first_batch(), control.survey, settings, seed, workplace)
+        run = run_rounds(transition, seeds, survey, settings, seed, workplace)
     if run.failure:
         raise EnsembleNotConvergedError(run.failure, run.checks)
     tally, kt = run.tally, transition.bath.kt
@@ -103,7 +90,7 @@ def exact_ensemble(
     marks = np.unique(np.linspace(1, len(tally), 20).astype(int)).tolist()
     history = [(rounds * settings.streams, tally[:rounds].rate()) for rounds in marks]
     batches = [batch for each_round in tally.rounds for batch in each_round]
-    return Ensemble(
+    return PathEnsemble(
         transition=transition,
         store=workplace.store,
         selection={name: batch.keys > tally.cap for name, batch in zip(run.names, batches, strict=True)},

@@ -18,6 +18,21 @@ class Estimate:
     value: float
     standard_error: float
 
+    @property
+    def relative_error(self) -> float:
+        return self.standard_error / self.value
+
+    def times(self, other: "Estimate | float") -> "Estimate":
+        """The product with a number, or with an independent estimate."""
+        other = other if isinstance(other, Estimate) else Estimate(other, 0.0)
+        product = self.value * other.value
+        return Estimate(product, product * math.hypot(self.relative_error, other.relative_error))
+
+    def interval(self, groups: int) -> tuple[float, float]:
+        """The 95% confidence interval of a positive value, whose error comes from this many groups."""
+        factor = math.exp(stats.t.ppf(0.975, groups - 1) * self.relative_error)
+        return self.value / factor, self.value * factor
+
 
 @dataclass(frozen=True)
 class Rate:
@@ -26,17 +41,23 @@ class Rate:
     per_second: float
     standard_error: float
     groups: int
+    clustering: Estimate = Estimate(1.0, 0.0)  # the mean wait times the rate: above 1 where transitions come in bursts
+
+    @property
+    def mean_wait(self) -> Estimate:
+        """The mean first-passage time from equilibrium in the state that is left, in ns."""
+        wait = 1e9 * self.clustering.value / self.per_second
+        return Estimate(wait, wait * math.hypot(self.standard_error / self.per_second, self.clustering.relative_error))
 
     @property
     def mfpt(self) -> Any:
-        """The mean first-passage time."""
-        return 1e9 / self.per_second * unit.nanosecond
+        """The mean wait, with its unit."""
+        return self.mean_wait.value * unit.nanosecond
 
     @property
     def interval(self) -> tuple[float, float]:
         """The 95% confidence interval, per second."""
-        factor = math.exp(stats.t.ppf(0.975, self.groups - 1) * self.standard_error / self.per_second)
-        return self.per_second / factor, self.per_second * factor
+        return Estimate(self.per_second, self.standard_error).interval(self.groups)
 
 
 def error_of_sum(residuals: Array) -> float:

@@ -24,9 +24,9 @@ from openmm_bridge.kinetics.estimators import weight_cap
 from openmm_bridge.kinetics.plan import Aim, Plan
 from openmm_bridge.kinetics.seeding import descriptors, spread_frames
 from openmm_bridge.kinetics.trials import FEWEST_SHOTS, MOST_SHOTS, Trial, Trials
-from openmm_bridge.paths import PathArrays
+from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.settings import EnsembleSettings
-from openmm_bridge.transition import END, OUTSIDE, START, Transition
+from openmm_bridge.transition import END, START, Transition
 from openmm_bridge.variables.reaction import ReactionCoordinate
 from openmm_bridge.workers import Workplace
 
@@ -52,7 +52,7 @@ class Pilot:
     def __init__(
         self,
         transition: Transition,
-        controlled: PathArrays,
+        seeds: Array,
         survey: Array | None,
         settings: EnsembleSettings,
         rng: np.random.Generator,
@@ -61,7 +61,7 @@ class Pilot:
         self.transition, self.workplace, self._rounds = transition, workplace, 0
         workplace.progress(LABEL, 0, MAX_FITS, "")
         moves, count = Moves(transition), settings.streams * settings.walkers
-        frames = spread_frames(transition, moves, controlled, max(count, MOST_SHOTS), rng)
+        frames = spread_frames(transition, moves, seeds, max(count, MOST_SHOTS), rng)
         at_rest = [settle(transition, moves, state, count // 8, rng) for state in (START, END)]
         self._mean_energy = float(transition.engine.energies(at_rest[START].x).mean())
         streams = Replicas.joined([*at_rest, frames])[rng.permutation(count)].split(settings.streams)

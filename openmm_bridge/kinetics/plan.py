@@ -12,9 +12,11 @@ from openmm_bridge.equilibrium.bias import Bias, Place
 from openmm_bridge.equilibrium.flattening import Walk, walk
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
+from openmm_bridge.kinetics.seeding import known_variables
 from openmm_bridge.kinetics.shooting import Score, Shots, shoot
+from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.store import Record, as_text, from_text, nest, part
-from openmm_bridge.transition import OUTSIDE, Transition
+from openmm_bridge.transition import Transition
 from openmm_bridge.variables.kinds import Distance, Torsion
 from openmm_bridge.variables.space import Space
 
@@ -83,7 +85,7 @@ class Plan:
         return Score(values, place.labels, place.logit, self.aim.chance(place) / place.weights)
 
     def to_record(self) -> Record:
-        added = self.bias.space.variables[len(self.transition.space) :]
+        added = self.bias.space.variables[len(known_variables(self.transition)) :]
         about = {name: getattr(self, name) for name in ("cycles", "max_frames", "stride", "cap", "symmetric")}
         about |= {"pace": asdict(self.pace), "aim": asdict(self.aim), "added": [(v.name, v.atoms) for v in added]}
         return {"about": as_text(about), **nest("bias", self.bias.to_record())}
@@ -92,7 +94,7 @@ class Plan:
     def from_record(cls, record: Record, transition: Transition) -> "Plan":
         about = from_text(record["about"])
         added = [(Torsion if len(atoms) == 4 else Distance)(name, atoms) for name, atoms in about.pop("added")]
-        space = Space([*transition.space.variables, *added], transition.box)
+        space = Space([*known_variables(transition), *added], transition.box)
         bias = Bias.from_record(part("bias", record), transition, space)
         return cls(bias, Moves(transition), pace=Pace(**about.pop("pace")), aim=Aim(**about.pop("aim")), **about)
 

@@ -11,7 +11,6 @@ from openmm_bridge.kinetics.outlook import PATIENCE, mixes_slowly, out_of_reach
 from openmm_bridge.kinetics.pilot import Pilot
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.tally import MIN_ROUNDS, Tally
-from openmm_bridge.paths import PathArrays
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.store import digest, nest, part
 from openmm_bridge.transition import Transition
@@ -138,7 +137,7 @@ class _Rounds:
 
 def run_rounds(
     transition: Transition,
-    controlled: PathArrays,
+    seeds: Array,
     survey: Array | None,
     settings: EnsembleSettings,
     seed: int,
@@ -149,7 +148,7 @@ def run_rounds(
     def attempt(folder: str, hot: bool) -> Run:
         if f"{folder}/pilot" not in workplace.store:
             with single_threaded_torch():
-                pilot = Pilot(transition, controlled, survey, settings, generator(seed, "pilot", int(hot)), workplace)
+                pilot = Pilot(transition, seeds, survey, settings, generator(seed, "pilot", int(hot)), workplace)
                 plan, streams = pilot.prepare(hot)
             record = nest("plan", plan.to_record())
             for index, replicas in enumerate(streams):
@@ -158,7 +157,7 @@ def run_rounds(
         return _Rounds(folder, transition, settings, seed, workplace).run()
 
     shape = settings.model_dump_json(exclude={"n_paths", "precision", "max_batches"})  # those only extend a run
-    origin = {"x": controlled.x} | ({} if survey is None else {"survey": survey})
+    origin = {"x": seeds} | ({} if survey is None else {"survey": survey})
     folder = "ensemble-" + digest(transition.work_key(), origin, shape, seed)
     run = attempt(folder, hot=False)
     if run.needs_heat:

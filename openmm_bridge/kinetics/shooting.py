@@ -7,10 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.langevin import Engine
+from openmm_bridge.errors import UnstableDynamicsError
+from openmm_bridge.molecular_system import OUTSIDE, MolecularSystem
 from openmm_bridge.paths import PathArrays
-from openmm_bridge.transition import END, OUTSIDE, START, Transition
+from openmm_bridge.transition import END, START
 
 CHUNK_ATOMS = 45_000  # atoms in all frames of all live halves, in one call of the engine
+MOST_BLOWN = 16  # halves. With more, the time step itself is too long
 FORWARD, BACKWARD = 0, 1
 
 
@@ -42,6 +46,7 @@ class Shots:
     totals: Array  # (shot,) Σ s over the frames of both halves and the shooting frame
     crossings: Array  # (shot, variable) values where the committor is nearest ½
     last: Array  # (2, shot, variable) values at the last frame
+    final: Array  # (2, shot, 2, atom, 3): the engine's x and v at the last frame
     kept: list[_Kept]
 
     def __len__(self) -> int:
@@ -55,26 +60,30 @@ class Shots:
     def stalled(self) -> Array:
         return (self.ends == OUTSIDE).any(0)
 
-    def paths(self, chosen: Array, transition: Transition) -> PathArrays:
-        """The reactive shots `chosen` (sorted), each turned to run from the start state to the end state."""
+    def paths(self, chosen: Array, system: MolecularSystem, sources: Array | int = START) -> PathArrays:
+        """The shots `chosen` (sorted) that join two states, each turned to begin in the one that `sources` names."""
         count = len(self)
         wanted = np.isin(np.arange(count), chosen)
         parts = [[column[wanted[kept.halves % count]] for column in kept] for kept in self.kept] if count else self.kept
         halves, numbers, x, v = map(np.concatenate, zip(*parts, strict=True))
         backward, shots = np.divmod(halves, max(count, 1))
-        # A half that ends in the start state is played in reverse, and its velocities with it.
-        reverse = (backward == BACKWARD) != (self.ends[FORWARD, shots] == START)
+        # A half that ends in the source is played in reverse, and its velocities with it.
+        reverse = (backward == BACKWARD) != (self.ends[FORWARD] == sources)[shots]
         if reverse.any():
-            v[reverse] = transition.engine.reverse(x[reverse], v[reverse])
+            v[reverse] = system.engine.reverse(x[reverse], v[reverse])
         numbers = np.where(reverse, -numbers, numbers)
         order = np.lexsort((numbers, shots))
         n_frames = np.bincount(shots, minlength=count)[chosen]
         first = np.repeat(numbers[order][np.cumsum(n_frames) - n_frames], n_frames)
-        return PathArrays(x[order], v[order], (numbers[order] - first) * transition.frame_interval, n_frames)
+        return PathArrays(x[order], v[order], (numbers[order] - first) * system.frame_interval, n_frames)
+
+
+def _energies(engine: Engine, x: Array, v: Array) -> Array:
+    return engine.energies(x) + 0.5 * np.square(v).sum(2) @ engine.masses
 
 
 def shoot(
-    transition: Transition,
+    system: MolecularSystem,
     x: Array,
     v: Array,
     score: Callable[[Array], Score],
@@ -83,18 +92,27 @@ def shoot(
     stride: int = 0,
 ) -> Shots:
     """Shoot from frames whose v is in step with x. Every `stride`-th frame and the last is kept; 0 keeps none."""
-    engine, count, origin = transition.engine, len(x), score(x)
+    engine, count, origin = system.engine, len(x), score(x)
     half_kick = engine.half_kick(x) if count else v
     kept = [_Kept(np.arange(count), np.zeros(count, int), x, v - half_kick)]
     x, v = np.concatenate([x, x]), np.concatenate([v - half_kick, -v - half_kick])
     totals, nearest = np.tile(origin.density / 2, 2), np.tile(np.abs(origin.logit), 2)
-    last = np.tile(origin.values[:, : len(transition.space)], (2, 1))
+    last = np.tile(origin.values[:, : len(system.space)], (2, 1))
     crossings, ends, lengths = last.copy(), np.full(2 * count, OUTSIDE), np.zeros(2 * count, int)
-    live, elapsed = np.arange(2 * count), 0
+    live, elapsed, states = np.arange(2 * count), 0, np.stack([x, v], axis=1)
+    blown = 0
     while len(live) and elapsed < max_frames:
         # Few halves run long. Longer calls save overhead on those, and waste at most a quarter of their time.
         frames = max(1, min(CHUNK_ATOMS // (len(live) * max(x.shape[1], 22)), 2 + elapsed // 4))
-        segment = engine.advance(x, v, rng, transition.frame_steps, frames=frames)
+        try:
+            segment = engine.advance(x, v, rng, system.frame_steps, frames=frames)
+        except UnstableDynamicsError:
+            if (blown := blown + 1) > MOST_BLOWN:
+                raise
+            # Heat and a bias can leave a walker too strained for the time step. Its half then counts as stalled.
+            going = np.arange(len(live)) != _energies(engine, x, v).argmax()
+            x, v, live = x[going], v[going], live[going]
+            continue
         scored = score(segment.x.reshape(-1, *x.shape[1:]))
         values = scored.values.reshape(frames, len(live), -1)[..., : last.shape[1]]
         labels, logit, density = (column.reshape(frames, len(live)) for column in scored[1:])
@@ -105,6 +123,7 @@ def shoot(
 
         totals[live] += (density * valid).sum(0)
         ends[live], lengths[live], last[live] = labels[final, columns], elapsed + final + 1, values[final, columns]
+        states[live, 0], states[live, 1] = segment.x[final, columns], segment.v[final, columns]
         offsets = np.where(valid & ~inside, np.abs(logit), np.inf)
         best = offsets.argmin(0)
         closer = offsets[best, columns] < nearest[live]
@@ -122,5 +141,6 @@ def shoot(
         totals=totals[:count] + totals[count:],
         crossings=np.where(forward_is_nearer[:, None], crossings[:count], crossings[count:]),
         last=last.reshape(2, count, last.shape[1]),
+        final=states.reshape(2, count, *states.shape[1:]),
         kept=kept,
     )

@@ -15,8 +15,9 @@ from openmm_bridge.kinetics.committor import Committor
 from openmm_bridge.kinetics.mixing import count_passages
 from openmm_bridge.kinetics.plan import Aim, Plan, explore
 from openmm_bridge.kinetics.shooting import Shots, shoot
+from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.settings import EnsembleSettings
-from openmm_bridge.transition import END, OUTSIDE, START
+from openmm_bridge.transition import END, START
 from openmm_bridge.variables.reaction import ReactionCoordinate
 from openmm_bridge.workers import Workplace
 

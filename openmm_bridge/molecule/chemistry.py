@@ -9,7 +9,7 @@ import openmm
 from openmm import app
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.molecule.barriers import inversion_barrier, twofold_barriers
+from openmm_bridge.molecule.barriers import dihedral, inversion_barrier, twofold_barriers
 from openmm_bridge.molecule.graph import beyond, find_rings, particle_graph
 from openmm_bridge.molecule.rotors import Quartet, Rotor
 
@@ -20,6 +20,8 @@ STRAIGHT = np.radians(160)  # a wider angle leaves a torsion through it undefine
 DOUBLE_BOND = 0.138  # nm: double bonds between carbon and nitrogen atoms are shorter, and conjugated single ones longer
 TETRAHEDRAL = 1.0  # six times the volume between the tips of four unit bonds: 3.1 if regular, 0 if square planar
 PYRAMIDAL = 0.35  # the volume that the unit vectors of three bonds span: 0.77 at tetrahedral angles, 0 if flat
+LARGEST_SMALL_RING = 8  # atoms: up to here, a ring changes its shape as a whole
+FLAT = np.radians(20)  # no torsion of an aromatic ring is wider, even in a crowded molecule
 
 
 def signed_volumes(x: Array, centres: Array) -> Array:
@@ -139,6 +141,24 @@ class Molecule:
         return [*(rotor.atoms for rotor in self.rotors if rotor.stiff), *in_rings]
 
     @cached_property
+    def fixed_torsions(self) -> list[Quartet]:
+        """Those of `stiff_torsions` whose other isomer is another compound: double bonds, and bonds of small rings."""
+        small = [set(ring) for ring in self.rings if len(ring) <= LARGEST_SMALL_RING]
+        return [
+            atoms
+            for atoms in self.stiff_torsions
+            if self.is_double(*atoms[1:3]) or any(set(atoms[1:3]) <= ring for ring in small)
+        ]
+
+    def is_flat(self, ring: tuple[int, ...], structures: Array) -> bool:
+        torsions = [atoms for atoms in self.ring_torsions.values() if set(atoms) <= set(ring)]
+        return all(abs(dihedral(x, atoms)) < FLAT for atoms in torsions for x in structures)
+
+    def is_pyramidal(self, centre: int) -> bool:
+        """Whether an atom with three bonds lies well out of the plane of its neighbours."""
+        return bool(abs(np.linalg.det(self._unit_bonds(centre))) > PYRAMIDAL)
+
+    @cached_property
     def trigonal(self) -> dict[int, Quartet]:
         """For each atom with three bonds, an improper torsion that is 180° where it is flat."""
         centres = {atom: sorted(self.graph[atom]) for atom in self.graph if self.graph.degree[atom] == 3}
@@ -152,7 +172,7 @@ class Molecule:
         rows = [sorted(self.graph[atom]) for atom, volume in volumes.items() if volume > TETRAHEDRAL]
         for centre in self.trigonal:
             around = sorted(self.graph[centre])
-            if abs(np.linalg.det(self._unit_bonds(centre))) > PYRAMIDAL and (
+            if self.is_pyramidal(centre) and (
                 self.numbers[centre] >= PHOSPHORUS
                 or inversion_barrier(self.system, self.positions, centre, around) > STABLE_CENTRE
             ):

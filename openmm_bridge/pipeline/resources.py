@@ -1,6 +1,5 @@
 """What a molecule's run will need, worked out before it starts."""
 
-
 from openmm_bridge.dynamics.langevin import Engine
 from openmm_bridge.files.capacity import Needs
 from openmm_bridge.settings import SHORTEST_HORIZON, StageSettings

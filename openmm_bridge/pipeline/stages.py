@@ -13,14 +13,14 @@ import numpy as np
 
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
-from openmm_bridge.control.training import train
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files.capacity import check_fit
 from openmm_bridge.files.folder import SUMMARY, RunFolder, write_text
 from openmm_bridge.files.joined import JoinedStore
 from openmm_bridge.files.trajectories import write_paths, write_structures
 from openmm_bridge.inputs.job import Job
-from openmm_bridge.kinetics.ensemble import Ensemble, EnsembleNotConvergedError, exact_ensemble
+from openmm_bridge.kinetics.checks import EnsembleNotConvergedError
+from openmm_bridge.network.two_states import Ensemble, exact_ensemble, train
 from openmm_bridge.pipeline import resources, summary
 from openmm_bridge.pipeline.sde_resources import sde_needs, sde_time_line
 from openmm_bridge.report.page import write_report

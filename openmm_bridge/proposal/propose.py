@@ -19,8 +19,6 @@ from openmm_bridge.proposal.runs import LEAKY, Pair, Runs, Trace
 from openmm_bridge.proposal.selection import further_variables, slow_torsions
 from openmm_bridge.proposal.sources import system_table
 from openmm_bridge.proposal.symmetry import find_symmetry
-from openmm_bridge.proposal.third_states import third_states
-from openmm_bridge.proposal.torsions import Kind
 
 Simulate = Callable[[Sequence[Path]], Runs | None]  # gives None if no torsion differs between the two files
 
@@ -90,17 +88,6 @@ def _question(choice: _Choice, names: Sequence[str], ranges: Sequence[Ranges]) -
     }
 
 
-def _with_third_states(table: dict[str, Any], slow: Sequence[Trace], seed: int) -> Job:
-    job = parse_job(table, Path("job.toml"))
-    # The other shapes of a small ring lie on the way, and an inversion has only two sides.
-    turning = {trace.torsion.name for trace in slow if trace.torsion.kind not in (Kind.SMALL_RING, Kind.INVERSION)}
-    if not turning or job.transition.engine.name != "batched":
-        return job
-    if not (others := [ranges for ranges in third_states(job.transition, seed) if ranges.keys() <= turning]):
-        return job
-    return parse_job(table | {"transition": table["transition"] | {"avoid": others}}, Path("job.toml"))
-
-
 def propose_job(
     start: Path,
     end: Path,
@@ -131,7 +118,7 @@ def propose_job(
         symmetry = find_symmetry(homes, choice.runs)
         question = _question(choice, names, state_ranges(homes, symmetry))
         physics = {"system": system.model_dump(exclude_none=True), "dynamics": dynamics.model_dump(exclude_none=True)}
-        job = _with_third_states(physics | question, choice.slow, seed)
+        job = parse_job(physics | question, Path("job.toml"))
     described = [line.replace(scratch + os.sep, "") for line in job.lines]
     lines = [*wording.account(choice.slow, symmetry, choice.runs), *choice.notes, *described]
     return replace(job, source=None, lines=lines)

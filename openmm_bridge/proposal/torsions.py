@@ -12,12 +12,10 @@ from openmm import app
 from openmm_bridge.arrays import Array
 from openmm_bridge.inputs.matching import exchange
 from openmm_bridge.molecule.barriers import dihedral
-from openmm_bridge.molecule.chemistry import Molecule
-from openmm_bridge.molecule.graph import bond_graph
+from openmm_bridge.molecule.chemistry import LARGEST_SMALL_RING, Molecule
+from openmm_bridge.molecule.peptides import peptide_torsions
 from openmm_bridge.molecule.rotors import Quartet
 
-LARGEST_SMALL_RING = 8  # atoms: up to here, a ring changes its shape as a whole
-_FLAT = np.radians(20)  # no torsion of an aromatic ring is wider, even in a crowded molecule
 _PYRAMIDAL = np.radians(140)  # an improper torsion is 180° at a flat atom, and 120° at an amine
 
 
@@ -52,38 +50,6 @@ class Candidate:
         return self.name.startswith("chi")
 
 
-def peptide_torsions(topology: app.Topology) -> dict[Quartet, str]:
-    """phi2, psi2, omega2, chi1_2 and so on, by residue number. omega2 is the amide bond that leads into residue 2."""
-    graph, atoms = bond_graph(topology), list(topology.atoms())
-
-    def step(index: int | None, *names: str, within: bool = True) -> int | None:
-        """The first neighbour with one of the names, in the same residue or else in another."""
-        if index is None:
-            return None
-        near = [i for i in graph[index] if (atoms[i].residue is atoms[index].residue) == within]
-        return next((i for name in names for i in near if atoms[i].name == name), None)
-
-    found = {}
-    for nitrogen in (atom for atom in atoms if atom.name == "N"):
-        n, number = nitrogen.index, f"{nitrogen.residue.id}{nitrogen.residue.insertionCode.strip()}"
-        before, alpha = step(n, "C", within=False), step(n, "CA")
-        carbonyl = step(alpha, "C")
-        paths = {
-            f"omega{number}": [step(before, "CA", "CH3"), before, n, step(n, "CA", "C")],
-            f"phi{number}": [before, n, alpha, carbonyl],
-            f"psi{number}": [n, alpha, carbonyl, step(carbonyl, "N", within=False)],
-        }
-        side = [n, alpha]
-        for count, letter in enumerate("BGDEZ"):
-            side.append(step(side[-1], *(f"{element}{letter}{branch}" for branch in ("", "1") for element in "SONC")))
-            if count:
-                paths[f"chi{count}_{number}"] = side[-4:]
-        for name, (i, j, k, m) in paths.items():
-            if i is not None and j is not None and k is not None and m is not None:
-                found[i, j, k, m] = name
-    return found
-
-
 def _turns_into_itself(graph: nx.Graph, elements: list[app.Element | None], near: int, centre: int) -> bool:
     """Whether all branches of `centre` that lead away from `near` are alike, as in phenyl, carboxylate or methyl."""
     branches = sorted(set(graph[centre]) - {near})
@@ -103,12 +69,7 @@ def _of_rotors(molecule: Molecule, atoms: list[app.Atom]) -> Iterator[Candidate]
 
 def _of_rings(molecule: Molecule, atoms: list[app.Atom], structures: Array) -> Iterator[Candidate]:
     """One torsion for each ring bond that lies in no flat ring."""
-
-    def is_flat(ring: tuple[int, ...]) -> bool:
-        torsions = [quartet for quartet in molecule.ring_torsions.values() if set(quartet) <= set(ring)]
-        return all(abs(dihedral(x, quartet)) < _FLAT for quartet in torsions for x in structures)
-
-    puckered = [ring for ring in molecule.rings if not is_flat(ring)]
+    puckered = [ring for ring in molecule.rings if not molecule.is_flat(ring, structures)]
     for bond, quartet in molecule.ring_torsions.items():
         holders = [ring for ring in puckered if bond <= set(ring)]
         if any(set(quartet) <= set(ring) for ring in holders):

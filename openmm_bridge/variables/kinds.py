@@ -34,6 +34,11 @@ class Variable:
         if len(set(self.atoms)) < len(self.atoms):
             raise InputError(f"Variable {self.name} names an atom twice.")
 
+    @property
+    def terms(self) -> list[tuple[tuple[int, ...], float]]:
+        """The distances, angles or torsions that it sums: the atoms and the weight of each."""
+        return [(tuple(self.atoms), 1.0)]
+
 
 @dataclass(frozen=True, eq=False)
 class Distance(Variable):
@@ -60,8 +65,39 @@ class Torsion(Variable):
 
 
 @dataclass(frozen=True, eq=False)
+class Pucker(Variable):
+    """How far a ring is bent into a shape: Σ pₖ τₖ / Σ pₖ², where τₖ is the torsion of its atoms k to k + 3.
+
+    `pattern` holds the pₖ. By default they are 1, −1, 1, …, so the two chairs of cyclohexane lie near ±55°.
+    """
+
+    pattern: Sequence[float] = ()
+    unit: units.Unit = field(default=units.radian, init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        size = len(self.atoms)
+        pattern = tuple(map(float, self.pattern if len(self.pattern) else (1, -1) * (size // 2)))
+        if size < 4 or len(pattern) != size or not 0 < np.square(pattern).sum() < np.inf:
+            raise InputError(
+                f"Variable {self.name} needs a ring of four or more atoms, and a pattern with a number for each. "
+                "Only a ring of even size can do without a pattern."
+            )
+        object.__setattr__(self, "pattern", pattern)
+
+    @property
+    def terms(self) -> list[tuple[tuple[int, ...], float]]:
+        twice_round, norm = tuple(self.atoms) * 2, float(np.square(self.pattern).sum())
+        return [(twice_round[k : k + 4], share / norm) for k, share in enumerate(self.pattern)]
+
+
+@dataclass(frozen=True, eq=False)
 class Differentiated(Variable, ABC):
     """A variable written in torch, which also gives its gradient."""
+
+    @property
+    def terms(self) -> list[tuple[tuple[int, ...], float]]:
+        return []
 
     @abstractmethod
     def measure(self, x: "torch.Tensor") -> "torch.Tensor":

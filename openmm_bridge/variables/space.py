@@ -1,7 +1,7 @@
 """Several variables measured together, and regions of their space."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,9 @@ class Space:
         self.periods = np.array([variable.period or 0.0 for variable in variables])  # 0: not periodic
         self._box = np.zeros((0, 3), np.float32) if box is None else np.array(box, np.float32)
         self._in_torch = [(column, v) for column, v in enumerate(variables) if isinstance(v, Differentiated)]
-        compiled = [(column, v.atoms) for column, v in enumerate(variables) if not isinstance(v, Differentiated)]
-        self.internals = np.array([(column, len(atoms), *atoms, 0, 0)[:6] for column, atoms in compiled], INTERNAL)
+        terms = [(column, *term) for column, variable in enumerate(variables) for term in variable.terms]
+        rows = [(column, len(atoms), *(*atoms, 0, 0)[:4], weight) for column, atoms, weight in terms]
+        self.internals = np.array(rows, INTERNAL)
 
     def __len__(self) -> int:
         return len(self.variables)
@@ -59,7 +60,7 @@ class State:
 
     name: str
     positions: Any
-    ranges: Mapping[str, tuple[Any, Any]]
+    ranges: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "positions", nanometers(self.positions))
@@ -87,10 +88,13 @@ class Region:
             self.bounds[column] = (low, width)
         self._table = np.array([(c, low, width, self.periods[c]) for c, (low, width) in self.bounds.items()])
 
-    def contains(self, values: Array) -> Array:
-        """Map values shaped (..., variable) to whether each lies inside."""
+    def distance(self, values: Array) -> Array:
+        """Map values shaped (..., variable) to how far each lies outside, summed over the ranges."""
         frames = np.ascontiguousarray(values, np.float32).reshape(-1, values.shape[-1])
-        return (distance_outside(frames, self._table) == 0).reshape(values.shape[:-1])
+        return distance_outside(frames, self._table).reshape(values.shape[:-1])
+
+    def contains(self, values: Array) -> Array:
+        return self.distance(values) == 0
 
     def holds(self, column: int, value: float) -> bool:
         """Whether a value of one variable lies in its range."""

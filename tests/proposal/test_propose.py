@@ -8,9 +8,9 @@ from inputs.samples import ALANINE, START, shuffled
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs.job import load_job
 from openmm_bridge.inputs.locate import find_job
+from openmm_bridge.molecule.peptides import peptide_torsions
 from openmm_bridge.proposal.basins import Arc
 from openmm_bridge.proposal.propose import propose_job
-from openmm_bridge.proposal.torsions import peptide_torsions
 
 VACUUM = ["amber14-all.xml"]
 

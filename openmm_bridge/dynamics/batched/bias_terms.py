@@ -34,7 +34,8 @@ _LAST_POSITION = BINS - 1e-3
 
 def bias_rows(bias: BiasTables) -> int:
     """Enough rows of workspace for any kernel that evaluates this bias."""
-    return (GRADIENT_ROWS + 6) * (len(bias.logit.features) + 1) + HIDDEN + 4 * len(bias.axes) + 2 * WIDTH
+    columns = len(bias.logit.features) + 1
+    return GRADIENT_ROWS * (len(bias.internals) + 1) + 6 * columns + HIDDEN + 4 * len(bias.axes) + 2 * WIDTH
 
 
 @inlined
@@ -103,19 +104,25 @@ def locate(axes: Array, values: Rows, z: Lanes, positions: Rows, stretches: Rows
         stretches[index] = stretch
 
 
+@inlined
+def _spline_at(splines: Array, axis: int, levels: Rows, positions: Rows, coefficients: Rows) -> tuple[Lanes, Lanes]:
+    """An axis's spline and its slope. `coefficients` is three rows of workspace."""
+    for lane in range(WIDTH):
+        level, cell = np.uint32(numbers(levels)[lane]), np.uint32(numbers(positions + axis)[lane])
+        for power in range(3):
+            numbers(coefficients + power)[lane] = splines[level, axis, cell, power]
+    across = positions[axis] - floor(positions[axis])
+    value = coefficients[0] + (coefficients[1] + coefficients[2] * across) * across
+    return value, coefficients[1] + 2.0 * coefficients[2] * across
+
+
 @routine
-def evaluate_mixture(splines: Array, levels: Rows, positions: Rows, slopes: Rows, work: Rows) -> Lanes:
+def evaluate_mixture(bias: BiasTables, levels: Rows, positions: Rows, slopes: Rows, work: Rows) -> Lanes:
     """Return the bias in kT, and set `slopes` to its derivative by each position. `levels` is one row."""
-    axes, coefficients, logs = splines.shape[1], work, work + 3
+    axes, logs = bias.splines.shape[1], work + 3
     largest = lanes(-math.inf)
     for axis in range(axes):
-        for lane in range(WIDTH):
-            level, cell = np.uint32(numbers(levels)[lane]), np.uint32(numbers(positions + axis)[lane])
-            for power in range(3):
-                numbers(coefficients + power)[lane] = splines[level, axis, cell, power]
-        across = positions[axis] - floor(positions[axis])
-        logs[axis] = coefficients[0] + (coefficients[1] + coefficients[2] * across) * across
-        slopes[axis] = coefficients[1] + 2.0 * coefficients[2] * across
+        logs[axis], slopes[axis] = _spline_at(bias.splines, axis, levels, positions, work)
         largest = maximum(largest, logs[axis])
     total = lanes(0.0)
     for axis in range(axes):
@@ -124,7 +131,12 @@ def evaluate_mixture(splines: Array, levels: Rows, positions: Rows, slopes: Rows
         slopes[axis] *= share
     for axis in range(axes):
         slopes[axis] *= -1.0 / total
-    return -(largest + log(total))
+    result = -(largest + log(total))
+    for axis in range(bias.tilts.shape[1]):
+        tilt, slope = _spline_at(bias.tilts, axis, levels, positions, work)
+        result -= tilt
+        slopes[axis] -= slope
+    return result
 
 
 @routine
@@ -134,7 +146,7 @@ def differentiate(bias: BiasTables, levels: Rows, values: Rows, slopes: Rows, wo
     positions, stretches, by_position = work, work + axes, work + 2 * axes
     z = evaluate_logit(bias.logit, values, slopes, work, axes > 0)
     locate(bias.axes, values, z, positions, stretches)
-    evaluate_mixture(bias.splines, levels, positions, by_position, work + 3 * axes)
+    evaluate_mixture(bias, levels, positions, by_position, work + 3 * axes)
     by_logit = by_position[axes - 1] * stretches[axes - 1]
     for column in range(len(bias.logit.features)):
         slopes[column] *= by_logit
@@ -145,8 +157,8 @@ def differentiate(bias: BiasTables, levels: Rows, values: Rows, slopes: Rows, wo
 @routine
 def add_bias_force(bias: BiasTables, kt: float, levels: Rows, x: Vectors, force: Vectors, work: Rows) -> None:
     """Add the force of a bias whose variables are all internal coordinates."""
-    count = len(bias.internals)
+    count = len(bias.logit.features)
     values, slopes, gradients = work, work + count, work + 2 * count
     measure(bias.internals, NO_BOX, x, values, gradients)
-    differentiate(bias, levels, values, slopes, gradients + GRADIENT_ROWS * count)
+    differentiate(bias, levels, values, slopes, gradients + GRADIENT_ROWS * len(bias.internals))
     subtract_gradients(bias.internals, gradients, slopes, kt, force)

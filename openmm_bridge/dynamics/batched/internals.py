@@ -15,6 +15,7 @@ from openmm_bridge.dynamics.batched.lanes import (
     dot,
     floor,
     join,
+    lanes,
     rsqrt,
     vector,
     vectors,
@@ -72,25 +73,27 @@ def _torsion(a: Vector, b: Vector, c: Vector, gradient: Vectors) -> Lanes:
 
 @routine
 def measure(internals: Array, box: Array, x: Vectors, values: Rows, gradients: Rows) -> None:
-    """Set each coordinate's column of `values`, and its GRADIENT_ROWS of `gradients`."""
+    """Set the coordinates' columns of `values`, and each one's GRADIENT_ROWS of `gradients`, which are not weighted."""
+    for row in internals:
+        values[row.column] = lanes(0.0)
     for index, row in enumerate(internals):
         gradient = vectors(gradients + GRADIENT_ROWS * index)
         a = _between(x, row.first, row.second, box)
         if row.size == 2:
-            values[row.column] = _distance(a, gradient)
-            continue
-        b = _between(x, row.second, row.third, box)
-        if row.size == 3:
-            values[row.column] = _angle(a, b, gradient)
+            value = _distance(a, gradient)
+        elif row.size == 3:
+            value = _angle(a, _between(x, row.second, row.third, box), gradient)
         else:
-            values[row.column] = _torsion(a, b, _between(x, row.third, row.fourth, box), gradient)
+            b = _between(x, row.second, row.third, box)
+            value = _torsion(a, b, _between(x, row.third, row.fourth, box), gradient)
+        values[row.column] += value * row.weight
 
 
 @routine
 def subtract_gradients(internals: Array, gradients: Rows, slopes: Rows, scale: float, force: Vectors) -> None:
     """Subtract scale × Σ slope ∇ξ from `force`, where `slopes` has a row for each column."""
     for index, row in enumerate(internals):
-        gradient, slope = vectors(gradients + GRADIENT_ROWS * index), slopes[row.column] * scale
+        gradient, slope = vectors(gradients + GRADIENT_ROWS * index), slopes[row.column] * (scale * row.weight)
         force[row.first] -= gradient[0] * slope
         force[row.second] -= gradient[1] * slope
         if row.size > 2:

@@ -42,13 +42,13 @@ def _measure_blocks(space: Array, internals: Array, box: Array, x: Array, values
                 for corner in range(np.intp(row.size)):
                     for axis in range(3):
                         source = numbers(sparse + (GRADIENT_ROWS * index + 3 * corner + axis))
-                        gradients[frame, row.column, atoms[corner], axis] = source[frame % WIDTH]
+                        gradients[frame, row.column, atoms[corner], axis] += row.weight * source[frame % WIDTH]
 
 
 def measure_frames(internals: Array, box: Array, x: Array, columns: int, gradients: Array | None) -> Array:
     """Values shaped (frame, column) of float32 frames x. Columns that `internals` lacks are left to the caller."""
     values = np.empty((len(x), columns), np.float32)
-    space = aligned_rows(3 * x.shape[1] + (GRADIENT_ROWS + 1) * columns)
+    space = aligned_rows(3 * x.shape[1] + columns + GRADIENT_ROWS * len(internals))
     _measure_blocks(space, internals, box, x, values, _NO_GRADIENTS if gradients is None else gradients)
     return values
 
@@ -68,7 +68,7 @@ def _bias_blocks(space: Array, bias: BiasTables, values: Array, logit: Array, pl
         store(positions, block, places)
         for index in range(levels):
             level[0] = lanes(index)
-            results[index] = evaluate_mixture(bias.splines, level, positions, unused, work)
+            results[index] = evaluate_mixture(bias, level, positions, unused, work)
         store(results, block, biases)
 
 

@@ -1,0 +1,98 @@
+"""The mean wait for a transition whose crossings come in bursts.
+
+Let T be the time from entering a state to next entering the other. The rate is k = 1/E[T], and the wait from
+equilibrium is E[T²] / 2E[T]. Their product is 1 only if T is exponential, but a molecule that has just crossed is hot.
+
+Exact paths end with true entries, so going on from their ends draws T, up to a time c. By then the molecule has
+forgotten its crossing, and the rest is exponential with the mean τ that makes E[T] right. With S = P(T > c),
+
+    1/k = E[min(T, c)] + S τ,        E[T²] = E[min(T, c)²] + 2 S τ (c + τ).
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.kinetics.estimators import Estimate
+from openmm_bridge.molecular_system import OUTSIDE
+from openmm_bridge.transition import Transition
+
+COOLING = 4.0  # times 1/friction: the first c
+SHORTEST, LONGEST = 1.0, 400.0  # ps, of c
+MOST_OF_WAIT = 0.25  # of 1/k, that c may take up
+STILL_BURSTING = 0.02  # of the survivors: if so many more than k predicts return in the second half of c, it doubles
+FEWEST_RUNS, MOST_RUNS = 256, 4096
+CHUNK = 16  # frames
+
+
+@dataclass(frozen=True)
+class Returns:
+    """Draws of T in ps, which are infinite beyond `followed`."""
+
+    times: Array
+    followed: float
+
+    def clustering(self, per_ps: float) -> Estimate:
+        """The wait times the rate."""
+        survival, censored = np.isinf(self.times).mean(), np.minimum(self.times, self.followed)
+        tail = max(1 / per_ps - censored.mean(), 0) / survival
+        mean_square = np.square(censored).mean() + 2 * survival * tail * (self.followed + tail)
+        value = float(per_ps**2 * mean_square / 2)
+        return Estimate(value, value * math.sqrt((1 - survival) / (survival * len(self.times))))
+
+    def still_bursting(self, per_ps: float) -> bool:
+        late = self.times[self.times > self.followed / 2]
+        return bool(np.isfinite(late).mean() - per_ps * self.followed / 2 > STILL_BURSTING)
+
+
+def _follow(transition: Transition, x: Array, v: Array, target: int, time: float, rng: np.random.Generator) -> Array:
+    """When each replica first enters `target`, within `time`. One that enters a state to avoid never does.
+
+    x and v are moved on in place.
+    """
+    times, live = np.full(len(x), np.inf), np.arange(len(x))
+    n_frames = round(time / transition.frame_interval)
+    for first in range(0, n_frames, CHUNK):
+        frames = min(CHUNK, n_frames - first)
+        segment = transition.engine.advance(x[live], v[live], rng, transition.frame_steps, frames=frames)
+        x[live], v[live] = segment.x[-1], segment.v[-1]
+        values = transition.space.values(segment.x).reshape(frames * len(live), -1)
+        labels = transition.labels(values).reshape(frames, -1)
+        gone = (labels != OUTSIDE) & (labels != 1 - target)
+        ended, frame = gone.any(0), gone.argmax(0)
+        arrived = ended & (labels[frame, np.arange(len(live))] == target)
+        times[live[arrived]] = (first + 1 + frame[arrived]) * transition.frame_interval
+        if not len(live := live[~ended]):
+            break
+    return times
+
+
+def clustering(
+    transition: Transition,
+    entries: tuple[Array, Array],
+    target: int,
+    per_ps: float,
+    precision: float,
+    longest: float,
+    rng: np.random.Generator,
+) -> Estimate:
+    """The mean wait for the state `target` times its rate, from the engine's x and v at `entries` into the other.
+
+    Returns are followed for at most `longest` ps.
+    """
+    longest = min(longest, MOST_OF_WAIT / per_ps)
+
+    def draw(count: int, followed: float) -> Returns:
+        x, v = (array[np.linspace(0, len(array), count, endpoint=False).astype(int)] for array in entries)
+        return Returns(_follow(transition, x, v, target, followed, rng), followed)
+
+    returns = draw(FEWEST_RUNS, min(max(COOLING / transition.bath.friction, SHORTEST), longest))
+    while np.isinf(returns.times).any() and 2 * returns.followed <= longest and returns.still_bursting(per_ps):
+        returns = draw(FEWEST_RUNS, 2 * returns.followed)
+    returned = np.isfinite(returns.times).mean()
+    wanted = min(returned / max(1 - returned, 1e-3) / (precision / 2) ** 2, MOST_RUNS)
+    if wanted > FEWEST_RUNS:
+        returns = draw(round(wanted), returns.followed)
+    return returns.clustering(per_ps)

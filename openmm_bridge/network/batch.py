@@ -1,0 +1,182 @@
+"""One batch of a network: walk under the mixture, shoot from the gaps, and follow each transition until it has settled.
+
+As in kinetics/batch.py, a shot that joins two states adds w = 1 / (2Δ Σs) to the flux between them, in each direction.
+
+Transitions come in bursts, and only a burst's outcome moves population for long. So both ends of a path go on until
+they have stayed in one well for the dwell time. A burst of n transitions can be found from each of them, so it adds w/n
+between the states where it begins and ends.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.equilibrium.flattening import Walk, walk
+from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
+from openmm_bridge.kinetics.batch import path_weights
+from openmm_bridge.kinetics.mixing import THINNING
+from openmm_bridge.kinetics.shooting import Shots, shoot
+from openmm_bridge.molecular_system import OUTSIDE
+from openmm_bridge.network.partition import Partition
+from openmm_bridge.network.plan import Plan
+from openmm_bridge.store import Record, nest, part
+
+PACE = Pace(frames=8, turns=6)
+MAX_FRAMES = 10_000  # of one side of a shot
+MOST_DWELLS = 20  # after which a burst is taken to be over
+CHUNK_ATOMS = 200_000  # in all frames of one call of the engine
+GROUPS = 16  # in a stream
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a batch adds to the result."""
+
+    states: Array  # labels of those that walkers visited
+    visits: Array  # (group, state)
+    examples: Array  # (state, atom, 3): a frame from the core of each, or NaN
+    # Of each shot:
+    gaps: Array  # that it was aimed at
+    weights: Array
+    lengths: Array  # in frames, with the time that it took to settle
+    crossed: Array  # whether the gap's factor changed
+    stalled: Array
+    # Of each transition:
+    groups: Array
+    ends: Array  # (transition, 2) labels
+    settled: Array  # the same for its burst
+    path_weights: Array
+    burst_weights: Array
+    # As a Memory takes them:
+    watched_means: Array
+    watched_squares: Array
+
+    def to_record(self) -> Record:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Batch":
+        return cls(**part("batch", record))
+
+
+@dataclass(frozen=True)
+class Exploration:
+    walk: Walk
+    shots: Shots
+    sources: Array  # the walker that each shot came from
+    values: Array  # (cycle, walker, variable) of the plan's space
+    frames: Array  # (frame, atom, 3), of a few cycles
+    watched: Array  # (cycle, walker, motion), of a few cycles
+
+    @property
+    def joining(self) -> Array:
+        """The shots that join two states."""
+        return np.flatnonzero(~self.shots.stalled & (self.shots.ends[0] != self.shots.ends[1]))
+
+
+def explore(plan: Plan, replicas: Replicas, rng: np.random.Generator, stride: int = 0) -> Exploration:
+    """Walk for the plan's cycles, and shoot from some of the frames."""
+    partition = plan.partition
+    picked: list[Replicas] = []
+    sources, values, frames, watched = [], [], [], []
+
+    def pick(walkers: Walkers) -> None:
+        values.append(plan.space.values(walkers.x))
+        chances = plan.chances(values[-1], partition.labels(partition.cores(values[-1])))
+        sources.append(rows := np.flatnonzero(rng.random(len(chances)) < chances))
+        picked.append(Replicas.at(walkers.x[rows], walkers.v[rows]))
+        if len(values) % THINNING == 0:
+            watched.append(plan.watched.values(walkers.x))
+        if (plan.cycles - len(values)) % THINNING**2 == 0:
+            frames.append(walkers.x.copy())
+
+    done = walk(plan.mixture, plan.moves, PACE, replicas, rng, plan.cycles, pick)
+    origin = Replicas.joined(picked)
+    shots = shoot(partition.system, origin.x, origin.v, plan.score, rng, MAX_FRAMES, stride)
+    return Exploration(
+        done, shots, np.concatenate(sources), np.array(values), np.concatenate(frames), np.array(watched)
+    )
+
+
+def settle(
+    partition: Partition, states: Array, wells: Array, moving: Array, dwell: float, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Go on from the engine's `states` until the factors marked `moving` have kept their `wells` for `dwell` ps.
+
+    Returns the wells by then, how often they changed, and the frames that it took.
+    """
+    system, wells, needed = partition.system, wells.copy(), round(dwell / partition.system.frame_interval)
+    x, v, live = states[:, 0], states[:, 1], np.arange(len(states))
+    changes, quiet, lengths = np.zeros((3, len(states)), int)
+    while len(live) and lengths.max() < MOST_DWELLS * needed:
+        count = int(np.clip(CHUNK_ATOMS // x[..., 0].size, 1, 1 + needed // 4))
+        segment = system.engine.advance(x, v, rng, system.frame_steps, frames=count)
+        values = partition.space.values(segment.x).reshape(count * len(live), -1)
+        for entered in partition.cores(values).reshape(count, len(live), -1):
+            changed = moving[live] & (entered != OUTSIDE) & (entered != wells[live]) & (quiet[live, None] < needed)
+            quiet[live] += 1
+            if changed.any():
+                rows, factors = np.nonzero(changed)
+                wells[live[rows], factors], quiet[live[rows]] = entered[rows, factors], 0
+                changes[live[rows]] += 1
+        lengths[live] += count
+        going = quiet[live] < needed
+        x, v, live = segment.x[-1, going], segment.v[-1, going], live[going]
+    return wells, changes, lengths
+
+
+def _examples(plan: Plan, frames: Array, states: Array, rng: np.random.Generator) -> Array:
+    """For each state one of the frames in its core, drawn by weight."""
+    score = plan.score(frames)
+    keys = np.log(plan.mixture.weights(plan.mixed(score.values))) + rng.gumbel(size=len(frames))
+    examples = np.full((len(states), *frames.shape[1:]), np.nan, np.float32)
+    rows = np.flatnonzero(np.isin(score.labels, states))
+    rows = rows[np.argsort(keys[rows])]  # the highest key is assigned last
+    examples[np.searchsorted(states, score.labels[rows])] = frames[rows]
+    return examples
+
+
+def run_batch(plan: Plan, replicas: Replicas, rng: np.random.Generator) -> Record:
+    """Move a stream on. The record holds the `batch`, and the `stream` as it is left."""
+    partition, found = plan.partition, explore(plan, replicas, rng)
+    shots, joining = found.shots, found.joining
+    group_of = np.arange(len(replicas)) * GROUPS // len(replicas)
+
+    values = found.values.reshape(-1, len(plan.space))
+    states, visited = np.unique(partition.labels(partition.basins(values)), return_inverse=True)
+    visits = np.zeros((GROUPS, len(states)))
+    np.add.at(visits, (np.tile(group_of, plan.cycles), visited), plan.mixture.weights(plan.mixed(values)))
+
+    wells = partition.wells(shots.ends[:, joining])  # (half, transition, factor)
+    moving = wells[0] != wells[1]
+    halves = shots.final[:, joining].reshape(-1, *shots.final.shape[2:])
+    settled, changes, settling = settle(partition, halves, np.vstack(wells), np.vstack([moving] * 2), plan.dwell, rng)
+    burst_sizes = 1 + changes.reshape(2, len(joining)).sum(0)
+    weights, lengths = path_weights(shots, partition.system.frame_interval), shots.lengths.sum(0)
+    lengths[joining] += settling.reshape(2, len(joining)).sum(0)
+
+    gaps = (plan.focus(shots.origin.values) * plan.gains).argmax(1) if len(shots) else np.zeros(0, int)
+    factor_of_axis = np.repeat(np.arange(len(partition.factors)), [len(f.profiles) for f in partition.factors])
+    factor_of_gap = factor_of_axis[[axis for axis, _ in plan.gaps]]
+    crossed = np.zeros(len(shots), bool)
+    crossed[joining] = moving[np.arange(len(joining)), factor_of_gap[gaps[joining]]]
+    features = np.concatenate([np.cos(found.watched), np.sin(found.watched)], axis=2).astype(float)
+    batch = Batch(
+        states=states,
+        visits=visits,
+        examples=_examples(plan, found.frames, states, rng),
+        gaps=gaps,
+        weights=weights,
+        lengths=lengths,
+        crossed=crossed,
+        stalled=shots.stalled,
+        groups=group_of[found.sources[joining]],
+        ends=shots.ends[:, joining].T,
+        settled=partition.labels(settled).reshape(2, len(joining)).T,
+        path_weights=weights[joining],
+        burst_weights=weights[joining] / burst_sizes,
+        watched_means=features.mean(0),
+        watched_squares=np.square(features).mean((0, 1)),
+    )
+    return {**nest("batch", batch.to_record()), **nest("stream", found.walk.replicas.to_record())}

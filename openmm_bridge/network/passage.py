@@ -1,0 +1,92 @@
+"""The passage between two wells of a network's factor, by any way through its other states."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from openmm_bridge.arrays import Array
+from openmm_bridge.kinetics.estimators import Rate
+from openmm_bridge.molecular_system import MolecularSystem
+from openmm_bridge.network.hard_steps import Step
+from openmm_bridge.network.markov import Kinetics, jackknife
+from openmm_bridge.network.result import rate_between
+from openmm_bridge.network.routes import net_flux
+from openmm_bridge.network.tally import Microstates
+
+SHOOTING_SECONDS = 0.04  # of one core, that a shot may spend in an intermediate
+LONGEST_STAY = 500.0  # ps, of the same
+OTHER_ENGINE = 50.0  # ps, of the same where the cost of a step is not known beforehand
+ENTERED = 0.005  # of the flux, from which an intermediate's lifetime counts
+DIRECT = 0.1  # of the flux, from which the direct paths stand for a passage
+
+
+def _affordable_stay(system: MolecularSystem) -> float:
+    if system.engine.name != "batched":
+        return OTHER_ENGINE
+    return min(SHOOTING_SECONDS / system.engine.step_seconds * system.bath.timestep, LONGEST_STAY)
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Paths that enter the factor's wells `avoided` do not count."""
+
+    microstates: Microstates
+    step: Step
+    avoided: range = range(0)
+
+    @cached_property
+    def states(self) -> Microstates:
+        """Those that paths join to the start."""
+        every = self.microstates
+        start = every.kinetics.populations[0] * every.where(self.step.factor, self.step.wells[0])
+        return every.joined_to(int(start.argmax()))
+
+    @property
+    def ends(self) -> list[Array]:
+        return [self.states.where(self.step.factor, well) for well in self.step.wells]
+
+    @property
+    def joined(self) -> bool:
+        return all(end.any() for end in self.ends)
+
+    @property
+    def _avoided(self) -> Array:
+        return np.isin(self.states.wells[:, self.step.factor], self.avoided)
+
+    def rate(self, backward: bool = False) -> Rate:
+        source, target = self.ends[:: -1 if backward else 1]
+        if not self._avoided.any():
+            return rate_between(self.states.kinetics, source, target)
+        direct = jackknife(1e12 * self.states.kinetics.among([source, target, self._avoided]).rates[:, 0, 1])
+        return Rate(direct.value, direct.standard_error, self.states.kinetics.n_groups)
+
+    @cached_property
+    def _by_well(self) -> tuple[list[int], Kinetics]:
+        """The factor's wells as states, whatever the other factors do. The two ends come first."""
+        present = self.states.wells[:, self.step.factor].tolist()
+        wells = [well for well in dict.fromkeys([*self.step.wells, *present]) if well not in self.avoided]
+        merged = self.states.kinetics.merged([self.states.where(self.step.factor, well) for well in wells])
+        return wells, merged.within(np.arange(len(wells)))
+
+    @cached_property
+    def _net_flux(self) -> Array:
+        wells, kinetics = self._by_well
+        return net_flux(kinetics.flux[0], *np.eye(len(wells), dtype=bool)[:2])
+
+    def can_be_shot_through(self, system: MolecularSystem) -> bool:
+        """Whether every intermediate that paths enter is left soon enough for shots to go on through it."""
+        wells, kinetics = self._by_well
+        stays = kinetics.passage_times(np.arange(len(wells)) < 2)[0]
+        entering = kinetics.flux[0, :2].sum(0) / kinetics.among(list(np.eye(len(wells), dtype=bool)[:2])).flux[0, 0, 1]
+        return bool((stays[np.maximum(entering, self._net_flux.sum(0)) > ENTERED] < _affordable_stay(system)).all())
+
+    def chief_step(self) -> Step:
+        """The direct step if it carries a fair share, and else the one that does most to limit the rate."""
+        wells, kinetics = self._by_well
+        if self._net_flux[0, 1] > DIRECT:
+            return self.step
+        # Of an edge's net flux f = FΔq, the rate changes with F in proportion to fΔq.
+        control = np.square(self._net_flux) / kinetics.flux[0].clip(1e-300)
+        source, target = np.argwhere(control > 0.6 * control.max())[0]
+        return Step(self.step.factor, (wells[source], wells[target]))

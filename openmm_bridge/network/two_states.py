@@ -1,0 +1,198 @@
+"""The control and the rate of a transition, with every other motion held, averaged over or resolved as its time asks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from openmm_bridge.arrays import generator
+from openmm_bridge.control.molecular import Control
+from openmm_bridge.control.sampling import ControlledPaths, sample
+from openmm_bridge.control.training import fit_control, torch_device
+from openmm_bridge.errors import NotConvergedError
+from openmm_bridge.kinetics.bursts import COOLING, LONGEST, clustering
+from openmm_bridge.kinetics.ensemble import PathEnsemble, sample_ensemble
+from openmm_bridge.kinetics.estimators import Estimate, Rate
+from openmm_bridge.network.assembly import assemble, held_motions
+from openmm_bridge.network.choice import SHORTEST
+from openmm_bridge.network.hard_steps import Step, transition_of
+from openmm_bridge.network.markov import jackknife
+from openmm_bridge.network.passage import Passage
+from openmm_bridge.network.result import Held, Network
+from openmm_bridge.network.sampler import UNKNOWN, Finding, Sampled
+from openmm_bridge.network.separation import MARGIN, holding, roles_for, rough_wait, separate, stirring
+from openmm_bridge.network.survey import Survey, survey_motions
+from openmm_bridge.network.tally import Microstates
+from openmm_bridge.network.whole import WholeNetwork, edge_effort, lumped, threshold_in_ps
+from openmm_bridge.settings import EnsembleSettings, TrainingSettings
+from openmm_bridge.transition import END, START, Transition
+from openmm_bridge.workers import Workplace, limited_to
+
+CONTROL_MARGIN = 0.3  # a control rather holds a motion in doubt: its paths then begin where the structure is
+ENTRIES = 2000  # paths whose ends are followed further, at most
+
+
+@dataclass(frozen=True)
+class Ensemble(PathEnsemble):
+    """The exact paths of a transition, and its rates by any way.
+
+    Where an intermediate lasts too long for a path to be followed through it, the paths and all that describes them are
+    those of one `step`, which `transition` then is.
+    """
+
+    held: list[Held] = field(default_factory=list)
+    network: Network | None = field(default=None, repr=False)  # if other motions or intermediates split the states
+    step: tuple[str, str] | None = None
+
+
+def train(
+    transition: Transition,
+    settings: TrainingSettings | None = None,
+    *,
+    seed: int = 0,
+    workplace: Workplace | None = None,
+    check_horizon: Callable[[float], None] = lambda horizon: None,
+) -> Control:
+    """Learn a control that takes equilibrium draws from the start state to the end state.
+
+    `check_horizon` hears the horizon, in ps, before any path of that length is run, and may raise.
+    """
+    settings, workplace = settings or TrainingSettings(), workplace or Workplace()
+    torch_device(settings.device)
+    if transition.holds is None:
+        with limited_to(workplace.threads):
+            survey = survey_motions(transition, seed, workplace)
+        transition = holding(survey, transition, roles_for(survey, rough_wait(survey), CONTROL_MARGIN).held)
+    return fit_control(transition, settings, seed, workplace, check_horizon)
+
+
+def _with_bursts(paths: PathEnsemble, longest: float, precision: float, seed: int) -> PathEnsemble:
+    """The ensemble with the clustering of its transitions, as far as that shows within `longest` ps."""
+    transition, firsts, lasts = paths.transition, [], []
+    for batch in paths.batches():
+        firsts.append((batch.x[batch.first_frames], batch.v[batch.first_frames]))
+        lasts.append((batch.x[batch.last_frames], batch.v[batch.last_frames]))
+        if sum(len(x) for x, _ in lasts) > ENTRIES:
+            break
+    (first_x, first_v), (last_x, last_v) = (map(np.concatenate, zip(*ends, strict=True)) for ends in (firsts, lasts))
+
+    def clustered(rate: Rate, entries: Any, target: int) -> Rate:
+        rng, per_ps = generator(seed, "bursts", target), 1e-12 * rate.per_second
+        return replace(rate, clustering=clustering(transition, entries, target, per_ps, precision, longest, rng))
+
+    into_start = first_x, transition.engine.reverse(first_x, first_v)
+    forward, reverse = clustered(paths.rate, into_start, END), clustered(paths.reverse_rate, (last_x, last_v), START)
+    return replace(paths, rate=forward, reverse_rate=reverse)
+
+
+@dataclass(frozen=True)
+class _Work:
+    """What every attempt at one transition's answer shares."""
+
+    survey: Survey
+    controlled: ControlledPaths
+    settings: EnsembleSettings
+    seed: int
+    workplace: Workplace
+
+    def _of_a_step(self, sampled: Sampled, passage: Passage) -> Ensemble:
+        step = transition_of(passage.chief_step(), sampled.tally)
+        if step is None:
+            raise NotConvergedError("The network's walkers have left no frame in an intermediate. Try another --seed.")
+        seeds = np.concatenate([self.controlled.first_batch().x, self.survey.frames.x])
+        paths = sample_ensemble(stirring(self.survey, step), seeds, None, self.settings, self.seed, self.workplace)
+        sides = passage.states.kinetics.among(passage.ends).populations
+        constant, kt = jackknife(sides[:, END] / sides[:, START]), step.bath.kt
+        whole = {
+            "rate": passage.rate(),
+            "reverse_rate": passage.rate(backward=True),
+            "free_energy_difference": Estimate(-kt * math.log(constant.value), kt * constant.relative_error),
+            "history": [],
+        }
+        return Ensemble(**vars(paths) | whole, step=(step.start.name, step.end.name))
+
+    def answer(self, transition: Transition, sampled: Sampled | None, passage: Passage | None) -> Ensemble:
+        """`transition` says what is held."""
+        if sampled and passage and not passage.can_be_shot_through(transition):
+            return self._of_a_step(sampled, passage)
+        seeds, stirred = self.controlled.first_batch().x, stirring(self.survey, transition)
+        paths = sample_ensemble(stirred, seeds, self.controlled.survey, self.settings, self.seed, self.workplace)
+        # A network has the slower returns, which must not be counted twice.
+        longest = LONGEST if passage is None else max(2 * COOLING / transition.bath.friction, 1.0)
+        paths = _with_bursts(paths, longest, self.settings.precision, self.seed)
+        if passage is None:
+            return Ensemble(**vars(paths))
+        rates = {
+            name: replace(rate, clustering=rate.clustering.times(passage.rate(backward).clustering))
+            for name, rate, backward in (("rate", paths.rate, False), ("reverse_rate", paths.reverse_rate, True))
+        }
+        return Ensemble(**vars(paths) | rates)
+
+
+def _passage(transition: Transition, states: Microstates) -> Passage:
+    return Passage(states, Step(0, (START, END)), range(END + 1, END + 1 + len(transition.avoided)))
+
+
+def _question(transition: Transition, slower_than: float, states: Microstates) -> Finding:
+    """The wait, or if the two-state sampler will give the rate, only what the other states do to the wait."""
+    passage, lumping = _passage(transition, states), lumped(states, slower_than, 2)
+    if lumping is None or not (rate := passage.rate()).per_second:
+        return UNKNOWN
+    result = rate.clustering if passage.can_be_shot_through(transition) else rate.mean_wait
+    return Finding(result, edge_effort(lumping.kinetics))
+
+
+def exact_ensemble(
+    transition: Transition,
+    control: Control | ControlledPaths,
+    settings: EnsembleSettings | None = None,
+    *,
+    slower_than: Any = None,
+    seed: int = 0,
+    workplace: Workplace | None = None,
+) -> Ensemble:
+    """Sample the physical transition paths, starting from a control or from its paths.
+
+    If there is a network, its wells that interconvert faster than the time `slower_than` are shown as one state.
+    Raises NotConvergedError, saying what to change, if the run's own checks do not support a result.
+    """
+    settings, workplace = settings or EnsembleSettings(), workplace or Workplace()
+    threshold = threshold_in_ps(slower_than) or SHORTEST
+    if isinstance(control, Control):
+        control = sample(transition, control, min(256, settings.walkers), seed=seed, workplace=workplace)
+    with limited_to(workplace.threads):
+        survey = survey_motions(transition, seed, workplace)
+        work, question = _Work(survey, control, settings, seed, workplace), partial(_question, transition, SHORTEST)
+        roles, earlier = roles_for(survey, rough_wait(survey), MARGIN**2), None
+        while roles != earlier:
+            separation = separate(survey, roles, question, SHORTEST, False, settings, seed, workplace)
+            held, sampled = transition.holding(separation.system.holds or ()), separation.sampled
+            ensemble = work.answer(held, sampled, sampled and _passage(transition, sampled.states))
+            wait = 1e3 * ensemble.rate.mean_wait.value
+            earlier, roles = roles, roles.reconciled(roles_for(survey, wait, MARGIN))
+        ensemble = replace(ensemble, held=held_motions(survey, held))
+        if sampled is None or (lumping := lumped(sampled.states, threshold, 2)) is None:
+            return ensemble
+        network = assemble(survey, sampled, lumping, threshold, seed, workplace)
+        return replace(ensemble, network=network, checks=[*ensemble.checks, *sampled.checks])
+
+
+def slowest_ensemble(
+    whole: WholeNetwork,
+    step: Step,
+    transition: Transition,
+    controlled: ControlledPaths,
+    settings: EnsembleSettings,
+    seed: int,
+    workplace: Workplace,
+) -> Ensemble:
+    """The same for a step of a network that is known already. `transition` is that step, with what is held."""
+    assert whole.sampled
+    work = _Work(whole.survey, controlled, settings, seed, workplace)
+    with limited_to(workplace.threads):
+        ensemble = work.answer(transition, whole.sampled, Passage(whole.sampled.states, step))
+    checks = [*ensemble.checks, *whole.network.checks]
+    return replace(ensemble, held=whole.network.held, network=whole.network, checks=checks)
