@@ -49,4 +49,4 @@ def header(*titles: str) -> None:
 
 
 def passage(rate: dict[str, Any] | None) -> str:
-    return f"{time_text(rate['mfpt_ns'])} ± {rate['standard_error'] / rate['per_second']:.1%}" if rate else "none"
+    return f"{time_text(rate['mfpt_ns'])} ± {rate['mfpt_standard_error_ns'] / rate['mfpt_ns']:.1%}" if rate else "none"

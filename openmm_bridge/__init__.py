@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         RadiusOfGyration as RadiusOfGyration,
         TorchVariable as TorchVariable,
         Torsion as Torsion,
+        Twist as Twist,
     )
     from openmm_bridge.variables.space import State as State
     from openmm_bridge.workers import Workplace as Workplace
@@ -60,7 +61,7 @@ _MODULES = {
     "settings": ["EnsembleSettings", "SamplingSettings", "TrainingSettings"],
     "store": ["FolderStore"],
     "transition": ["Transition"],
-    "variables.kinds": ["RMSD", "Angle", "Distance", "Pucker", "RadiusOfGyration", "TorchVariable", "Torsion"],
+    "variables.kinds": ["RMSD", "Angle", "Distance", "Pucker", "RadiusOfGyration", "TorchVariable", "Torsion", "Twist"],
     "variables.space": ["State"],
     "workers": ["Workplace"],
 }

@@ -28,8 +28,8 @@ _NO_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "can't star
 
 JobName = Annotated[str | None, typer.Argument(metavar="JOB", help="A job file, a run folder or a shipped system.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
-Start = Annotated[Path | None, typer.Option(help="With --end, in place of a job: the structure to start from.")]
-End = Annotated[Path | None, typer.Option(help="The structure to reach.")]
+Start = Annotated[Path | None, typer.Option(help="In place of a job: the structure to start from.")]
+End = Annotated[Path | None, typer.Option(help="The structure to reach. Without it, the slow motions are found.")]
 ForceField = Annotated[list[str] | None, typer.Option(help="With --start: a force-field file. Repeat for several.")]
 Temperature = Annotated[str | None, typer.Option(help='With --start: the temperature, such as "310 K".')]
 Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same results.  [default: 0]")]
@@ -41,13 +41,13 @@ def _load(
     """The job that the arguments mean, and the folder that it runs in by default."""
     from openmm_bridge.inputs.locate import find_job, read_table
 
-    if name is None and start and end:
+    if name is None and start:
         from openmm_bridge.proposal.propose import propose_job
 
         job = propose_job(start, end, forcefield=forcefield, temperature=temperature)
-        return job, Path("runs", f"{start.stem}-to-{end.stem}")
+        return job, Path("runs", f"{start.stem}-to-{end.stem}" if end else start.stem)
     if name is None or start or end or forcefield or temperature:
-        raise InputError("Give either a job, or --start and --end with their options. `systems` lists shipped jobs.")
+        raise InputError("Give either a job, or --start with its options. `systems` lists shipped jobs.")
     source = find_job(name)
     folder = Path("runs", source.resolve().parent.name if source.stem == "job" else source.stem)
     if source.name == "job.toml" and (source.parent / "run.json").exists():
@@ -81,6 +81,9 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         end: End = None,
         forcefield: ForceField = None,
         temperature: Temperature = None,
+        slower_than: Annotated[
+            str | None, typer.Option(help='Wells that interconvert faster than this, such as "40 ps", are one state.')
+        ] = None,
         threads: Annotated[int | None, typer.Option(min=1, help="Cores to use.  [default: all]")] = None,
         scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run batches.")] = None,
     ) -> None:
@@ -95,7 +98,7 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         from openmm_bridge.workers import Workplace, connected, cores
 
         controlled, exact = (paths, None) if last_stage == "sample" else (None, paths)
-        request = Request(last_stage, seed, controlled, exact, precision, control)
+        request = Request(last_stage, seed, controlled, exact, precision, control, slower_than)
         with connected(scheduler) as client, shown_progress() as progress:
             workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
             results = run(loaded, out or folder, request, workplace, lambda line: print(line, flush=True))
@@ -105,6 +108,7 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
 
 
 _add_stage("run", "ensemble", "Run every stage, picking up where the folder left off.")
+_add_stage("network", "network", "Find the slow motions and their kinetic network, and stop there.")
 _add_stage("train", "train", "Learn the control.")
 _add_stage("sample", "sample", "Draw controlled paths, training first if need be.")
 _add_stage("ensemble", "ensemble", "Draw the exact paths and the rate, after any earlier stage that is missing.")
@@ -129,9 +133,9 @@ def check(
     lines = loaded.describe()
     if isinstance(loaded, Job):
         settings = StageSettings.from_tables(loaded.options)
-        engine = loaded.transition.choose_engine(confirm=False)
+        engine = loaded.system.choose_engine(confirm=False)
         lines.append(f"Engine: {engine.name}; {engine.reason}")
-        lines.append(resources.time_line(loaded.transition, settings, engine, STAGES, cores()))
+        lines.append(resources.time_line(loaded.system, settings, engine, STAGES, cores()))
     else:
         from openmm_bridge.pipeline.sde_resources import sde_time_line
 

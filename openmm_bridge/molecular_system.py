@@ -155,7 +155,7 @@ class MolecularSystem:
     def sites(self, variable: Variable) -> set[frozenset[int]]:
         """What a variable's torsions move: the bond that each turns about, or the centre that an improper bends."""
         sites = set()
-        for atoms in (atoms for atoms, _ in variable.terms if len(atoms) == 4):
+        for atoms in (term.atoms for term in variable.terms if len(term.atoms) == 4 and term.origin > 0):
             centres = [atom for atom in atoms if set(atoms) <= {atom, *self.graph[atom]}]
             sites.add(frozenset(centres if len(centres) == 1 else atoms[1:3]))
         return sites
@@ -214,7 +214,7 @@ class MolecularSystem:
         return self.frame_steps * self.bath.timestep
 
     def work_key(self) -> str:
-        """A digest of all that a stored batch depends on: the fingerprint, the engine, and what neither of them shows."""
+        """A digest of all that a stored batch depends on: the fingerprint, the engine, and what neither shows."""
         in_torch = [variable for variable in self.space.variables if isinstance(variable, TorchVariable)]
         probes = self.structures + 0.01 * np.sin(np.arange(self.structures.size) ** 2).reshape(self.structures.shape)
         measured = [

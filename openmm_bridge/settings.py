@@ -1,4 +1,4 @@
-"""How much work each stage does. A job's [training], [sampling] and [ensemble] tables hold the same names."""
+"""How much work each stage does. The optional tables of a job hold the same names."""
 
 from typing import Annotated, Any
 
@@ -56,12 +56,21 @@ class EnsembleSettings(Options):
         return self.max_batches or round(200 * max(1, self.n_paths / 1000, (0.05 / self.precision) ** 2))
 
 
+class NetworkSettings(Options):
+    """The kinetic network. How much it samples follows the [ensemble] table."""
+
+    slower_than: str | float | None = (
+        None  # wells that interconvert faster are one state; None: what suits the molecule
+    )
+
+
 class StageSettings(Table):
     """The settings of every stage."""
 
     training: TrainingSettings = TrainingSettings()
     sampling: SamplingSettings = SamplingSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
+    network: NetworkSettings = NetworkSettings()
 
     @classmethod
     def from_tables(cls, tables: dict[str, Any]) -> "StageSettings":

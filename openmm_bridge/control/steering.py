@@ -10,7 +10,7 @@ import networkx as nx
 from openmm_bridge.molecule.rotors import Quartet
 from openmm_bridge.transition import Transition
 from openmm_bridge.variables.elastic import MAX_ATOMS, Elasticity
-from openmm_bridge.variables.kinds import Angle, Torsion, Variable
+from openmm_bridge.variables.kinds import Angle, Torsion, Twist, Variable
 from openmm_bridge.variables.soft import SoftDirections
 from openmm_bridge.variables.space import Space
 
@@ -24,7 +24,7 @@ def _named(kind: type[Angle | Torsion], atoms: Sequence[int]) -> Variable:
 
 def _defining_bonds(transition: Transition) -> set[frozenset[int]]:
     terms = (term for column in transition.limited for term in transition.space.variables[column].terms)
-    return {frozenset(atoms[1:3]) for atoms, _ in terms if len(atoms) == 4}
+    return {frozenset(term.atoms[1:3]) for term in terms if len(term.atoms) == 4}
 
 
 def _moving_rings(transition: Transition) -> list[tuple[int, ...]]:
@@ -41,8 +41,8 @@ def _neighbours(transition: Transition) -> list[Quartet]:
     torsions += [
         t for bond, t in molecule.ring_torsions.items() if bond <= in_rings and t not in molecule.stiff_torsions
     ]
-    named = {frozenset(v.atoms[1:3]) for v in variables if isinstance(v, Torsion)}
-    centres = {atom for v in variables for atom in (v.atoms[1:3] if isinstance(v, Torsion) else v.atoms)}
+    named = {frozenset(v.atoms[1:3]) for v in variables if isinstance(v, Torsion | Twist)}
+    centres = {atom for v in variables for atom in (v.atoms[1:3] if isinstance(v, Torsion | Twist) else v.atoms)}
     bonds_away = nx.multi_source_dijkstra_path_length(transition.graph, centres)
     others = [atoms for atoms in torsions if frozenset(atoms[1:3]) not in named]
     return sorted(others, key=lambda atoms: bonds_away[atoms[1]] + bonds_away[atoms[2]])[:ADDED_TORSIONS]
@@ -52,7 +52,11 @@ def _bends(transition: Transition) -> list[tuple[int, ...]]:
     """The angles within the user's torsions about rotatable bonds, those that define states first."""
     variables, rotors = transition.space.variables, transition.molecule.rotors
     ordered = [variables[c] for c in sorted(range(len(variables)), key=lambda c: c not in transition.limited)]
-    torsions = [tuple(v.atoms) for v in ordered if isinstance(v, Torsion) and any(r.hinge_of(v.atoms) for r in rotors)]
+    torsions = [
+        tuple(v.atoms[:4])
+        for v in ordered
+        if isinstance(v, Torsion | Twist) and any(r.hinge_of(v.atoms[:4]) for r in rotors)
+    ]
     angles = dict.fromkeys(min(three, three[::-1]) for atoms in torsions for three in (atoms[:3], atoms[1:]))
     return list(angles)[:ADDED_ANGLES]
 

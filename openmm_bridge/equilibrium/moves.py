@@ -1,5 +1,6 @@
 """The jumps that walkers can make: turns of rotatable bonds, and symmetry operations."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +11,11 @@ from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.molecule.rotors import Rotor, hinge_tables
 from openmm_bridge.molecule.symmetry import Symmetry, find_symmetries
 from openmm_bridge.variables.geometry import turn
+from openmm_bridge.variables.kinds import Variable
 
 FRICTION = 4.0  # 1/ps: equilibrium does not depend on it, and this mixes both energy and positions quickly
+FAVOUR = 3.0  # the odds of turning a favoured bond, and again a stiff one
+SMALL_TURN, JITTER = 0.2, 0.15  # of any angle; and radians about a turn to the next well
 SYMMETRIC_ENERGY = 2.0  # kT: the order of an improper's atoms can make a force field slightly less symmetric
 _NO_VELOCITIES = np.empty((0, 0, 0), np.float32)
 
@@ -40,9 +44,12 @@ def _symmetries(system: MolecularSystem, identity: Identity) -> list[Symmetry]:
 
 
 class Moves:
-    """What walkers of one system share. Every jump is proposed as often as its reverse."""
+    """What walkers of one system share. Every jump is proposed as often as its reverse.
 
-    def __init__(self, system: MolecularSystem) -> None:
+    The bonds of the user's variables, of motions that are stirred and of the `favoured` variables turn most often.
+    """
+
+    def __init__(self, system: MolecularSystem, favoured: Sequence[Variable] = ()) -> None:
         self.engine = system.engine
         self.bath = replace(system.bath, friction=FRICTION)
         self.frame_steps = system.frame_steps
@@ -54,8 +61,10 @@ class Moves:
             molecule = list(system.molecule.component(rotor.atoms[0]))
             if 2 * len(rotor.side) > len(molecule):  # the smaller side disturbs the surroundings less
                 self._sides[row, molecule] ^= True
-        named = {bond for variable in system.space.variables for bond in system.sites(variable)}
-        odds = np.array([3.0 if frozenset(rotor.bond) in named else 1.0 for rotor in rotors])
+        favoured = [*system.space.variables, *(each.bins.variable for each in system.stirred), *favoured]
+        named = {bond for variable in favoured for bond in system.sites(variable)}
+        odds = np.array([FAVOUR ** ((frozenset(rotor.bond) in named) + rotor.stiff) for rotor in rotors])
+        self._folds = np.array([max(system.graph.degree[atom] for atom in rotor.bond) - 1 for rotor in rotors]).clip(2)
         self._cumulative_odds = np.cumsum(odds) / max(odds.sum(), 1)
 
     @property
@@ -65,7 +74,9 @@ class Moves:
     def propose_turns(self, rng: np.random.Generator, tries: int, count: int) -> tuple[Array, Array]:
         """Bonds and angles, shaped (try, walker, 2). Most tries turn one bond, and leave the second angle zero."""
         bonds = np.searchsorted(self._cumulative_odds[:-1], rng.random((tries, count, 2)))
-        angles = rng.uniform(-np.pi, np.pi, bonds.shape) * rng.choice([1, 1, 0.2], bonds.shape)
+        kinds, anywhere = rng.integers(3, size=bonds.shape), rng.uniform(-np.pi, np.pi, bonds.shape)
+        next_well = np.sign(anywhere) * 2 * np.pi / self._folds[bonds] + JITTER * rng.standard_normal(bonds.shape)
+        angles = np.choose(kinds, [anywhere, SMALL_TURN * anywhere, next_well])
         angles[:, :, 1] *= rng.random((tries, count)) < 0.3
         return bonds, angles
 

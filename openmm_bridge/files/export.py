@@ -99,6 +99,12 @@ def export(
     if not run.is_molecule:
         raise InputError(f"{run.path} is the run of an SDE, which has no atoms. Its paths are in bridges.npz.")
     kind = "controlled" if controlled or to == "deeptime" else "exact"
+    step = run.summary.get("ensemble", {}).get("step")
+    if kind == "exact" and step and to in ("openpathsampling", "westpa"):
+        raise InputError(
+            f"The exact paths of {run.path} go directly from {step[0]} to {step[1]}, which is only a part of its "
+            f"transition. For {to}, export with --controlled."
+        )
     target = run.path / "export" / f"{kind}-{to}" if out is None else Path(out)
     with run.paths(kind) as file, _new_folder(target) as scratch:
         transition = run.transition

@@ -13,7 +13,8 @@ from openmm_bridge.errors import DamagedFileError, InputError
 from openmm_bridge.store import FORMAT_VERSION, FolderStore, atomic
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
-_OUTPUTS = (SUMMARY, "control*.*", "paths.*", "bridges.npz", "topology.pdb", "report.html", "work")
+NETWORK, SLOWEST = "network", "slowest"  # folders: of a kinetic network, and of the job of its slowest process
+_OUTPUTS = (SUMMARY, "control*.*", "paths.*", "bridges.npz", "topology.pdb", "report.html", "work", NETWORK, SLOWEST)
 _LIBRARIES = ("openmm-bridge", "openmm", "torch", "numba", "numpy", "mdtraj")
 _REMEDIES = {
     SUMMARY: "Run the job again: that rewrites it from the stored work.",

@@ -14,14 +14,18 @@ import tables
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
-from openmm_bridge.files.folder import MANIFEST, SUMMARY, read_json
+from openmm_bridge.files.folder import MANIFEST, NETWORK, SLOWEST, SUMMARY, read_json
 from openmm_bridge.store import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from openmm_bridge.transition import Transition
 
 Row = dict[str, Any]  # of paths.csv or controlled.csv
-_KINDS = {"exact": ("paths", "ensemble", "ensemble"), "controlled": ("controlled", "controlled", "sample")}
+_KINDS = {  # the stem of the files, the section of the summary and the stage
+    "exact": ("paths", "ensemble", "ensemble"),
+    "controlled": ("controlled", "controlled", "sample"),
+    "network": (f"{NETWORK}/paths", "network", "network"),
+}
 
 
 def spread(total: int, count: int) -> Array:
@@ -97,14 +101,15 @@ class SavedRun:
 
     @cached_property
     def transition(self) -> "Transition":
-        """The run's own question, rebuilt from the job that the folder holds."""
+        """The run's own question, or the slowest process of its network, rebuilt from the job that the folder holds."""
         from openmm_bridge.inputs.job import load_job
 
-        resolved = self.path / "job.resolved.toml"
-        source = resolved if resolved.is_file() else self.path / "job.toml"
+        manifest, resolved = read_json(self.path / MANIFEST), self.path / "job.resolved.toml"
+        source, fingerprint = resolved if resolved.is_file() else self.path / "job.toml", manifest["identity"]["job"]
+        if SLOWEST in manifest["requests"]:
+            source, fingerprint = self.path / SLOWEST / "job.toml", manifest["requests"][SLOWEST]
         if not source.is_file():
             raise InputError(f"{source} is missing. Run the job again to restore it.")
-        fingerprint = read_json(self.path / MANIFEST)["identity"]["job"]
         transition = load_job(source).as_run(fingerprint).transition
         if transition.fingerprint() != fingerprint:
             raise InputError(f"{source} is no longer the job that was run there. Undo the changes to it.")
@@ -115,12 +120,12 @@ class SavedRun:
         return mdtraj.Topology.from_openmm(self.transition.topology)
 
     def has(self, kind: str) -> bool:
-        """Whether the run has "exact" or "controlled" paths."""
+        """Whether the run has "exact", "controlled" or "network" paths."""
         return _KINDS[kind][1] in self.summary
 
     @contextmanager
     def paths(self, kind: str) -> Iterator[PathFile]:
-        """Open the "exact" or the "controlled" paths of a molecule."""
+        """Open one kind of a molecule's paths."""
         stem, _, stage = _KINDS[kind]
         if not self.has(kind):
             reason = " ".join(self.summary["problems"].get(stage, [])) or f"Run `openmm-bridge {stage}` on it first."

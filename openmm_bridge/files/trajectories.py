@@ -4,6 +4,7 @@ import csv
 import errno
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import mdtraj
 import numpy as np
@@ -12,9 +13,9 @@ from mdtraj.formats import HDF5TrajectoryFile
 from openmm import app, unit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.paths import StoredPaths
 from openmm_bridge.store import FORMAT_VERSION, atomic
-from openmm_bridge.transition import Transition
 
 
 def _cell(box: Array | None, count: int) -> dict[str, Array]:
@@ -24,7 +25,7 @@ def _cell(box: Array | None, count: int) -> dict[str, Array]:
     return {"cell_lengths": cell[:, :3], "cell_angles": cell[:, 3:]}
 
 
-def _write_frames(path: Path, result: StoredPaths, log_weights: Iterable[Array] | None) -> Array:
+def _write_frames(path: Path, result: StoredPaths[Any], log_weights: Iterable[Array] | None) -> Array:
     """Stream the batches into a file, and return each path's number of frames."""
     counts = []
     with HDF5TrajectoryFile(str(path), "w", compression=None) as file:
@@ -46,7 +47,7 @@ def _write_frames(path: Path, result: StoredPaths, log_weights: Iterable[Array] 
 
 
 def write_paths(
-    stem: Path, result: StoredPaths, columns: Mapping[str, Array], log_weights: Iterable[Array] | None = None
+    stem: Path, result: StoredPaths[Any], columns: Mapping[str, Array], log_weights: Iterable[Array] | None = None
 ) -> None:
     """Write `stem`.h5 and `stem`.csv. Neither replaces an earlier file until both are whole."""
     with atomic(stem.with_suffix(".csv")) as table, atomic(stem.with_suffix(".h5")) as frames:
@@ -66,11 +67,11 @@ def write_paths(
             writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
-def write_structures(path: Path, transition: Transition, frames: Array) -> None:
+def write_structures(path: Path, system: MolecularSystem, frames: Array) -> None:
     """Write frames, (frame, atom, 3) in nm, as the models of a PDB file."""
     with atomic(path) as scratch, scratch.open("w") as file:
-        app.PDBFile.writeHeader(transition.topology, file)
+        app.PDBFile.writeHeader(system.topology, file)
         for index, x in enumerate(frames, 1):
             model = index if len(frames) > 1 else None
-            app.PDBFile.writeModel(transition.topology, x * unit.nanometer, file, model, keepIds=True)
-        app.PDBFile.writeFooter(transition.topology, file)
+            app.PDBFile.writeModel(system.topology, x * unit.nanometer, file, model, keepIds=True)
+        app.PDBFile.writeFooter(system.topology, file)

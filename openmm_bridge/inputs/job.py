@@ -1,12 +1,12 @@
-"""A job file as a Transition."""
+"""A job file as a Transition, or as a system whose network is sought."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import openmm
 from openmm import unit
 
 from openmm_bridge.arrays import Array
@@ -18,33 +18,45 @@ from openmm_bridge.inputs.model import Model, build_model
 from openmm_bridge.inputs.saving import InputFile, save_job
 from openmm_bridge.inputs.schema import OPTION_TABLES, DynamicsTable, JobTable, VariableTable
 from openmm_bridge.inputs.selection import label_of, select
-from openmm_bridge.molecular_system import shown
+from openmm_bridge.molecular_system import MolecularSystem, shown
 from openmm_bridge.transition import Transition
 from openmm_bridge.units import positive
 from openmm_bridge.validation import validated
-from openmm_bridge.variables.kinds import RMSD, Angle, Distance, RadiusOfGyration, Torsion, Variable
+from openmm_bridge.variables.kinds import RMSD, Angle, Distance, Pucker, RadiusOfGyration, Torsion, Twist, Variable
 from openmm_bridge.variables.space import State
 
 __all__ = ["Job", "find_job", "load_job", "parse_job", "read_table"]
 
-_KINDS = {"torsion": Torsion, "angle": Angle, "distance": Distance, "radius_of_gyration": RadiusOfGyration}
+KINDS = {
+    "torsion": Torsion,
+    "angle": Angle,
+    "distance": Distance,
+    "twist": Twist,
+    "radius_of_gyration": RadiusOfGyration,
+}
 
 
 @dataclass(frozen=True)
 class Job:
-    """A transition, and the optional tables of settings exactly as the file gives them."""
+    """A question, and the optional tables of settings exactly as the file gives them."""
 
-    transition: Transition
+    system: MolecularSystem  # a Transition, unless the job asks for a network
     options: dict[str, dict[str, Any]]
     source: Path | None  # None for a job that was proposed and not read
     table: dict[str, Any] = field(repr=False)  # the physics, with defaults filled in and files as InputFile
     lines: Sequence[str] = field(repr=False)
-    former: Transition | None = field(default=None, repr=False)  # as release 0.1.0 built it, if that differs
+    former: MolecularSystem | None = field(default=None, repr=False)  # as release 0.1.0 built it, if that differs
+
+    @property
+    def transition(self) -> Transition:
+        if not isinstance(self.system, Transition):
+            raise InputError("This job has no [transition]. Once it has run, slowest/job.toml in its folder has one.")
+        return self.system
 
     def as_run(self, fingerprint: str | None) -> "Job":
         """The job for a folder with this fingerprint. All paths of a run keep to the System that it began with."""
         if self.former is not None and self.former.fingerprint() == fingerprint:
-            return replace(self, transition=self.former)
+            return replace(self, system=self.former)
         return self
 
     def describe(self) -> list[str]:
@@ -68,7 +80,9 @@ def _variable(name: str, table: VariableTable, model: Model, references: dict[st
             raise InputError(f"Variable {name} needs at least 2 atoms.")
     if table.kind == "rmsd":
         return RMSD(name, atoms, references[str(table.reference)])
-    return _KINDS[table.kind](name, atoms)
+    if table.kind == "pucker":
+        return Pucker(name, atoms, table.pattern or ())
+    return KINDS[table.kind](name, atoms)
 
 
 def _ranges(place: str, table: dict[str, Any], variables: Sequence[Variable]) -> dict[str, tuple[Any, Any]]:
@@ -113,14 +127,14 @@ def _in_words(ranges: dict[str, Any]) -> str:
     return ", ".join(f"{key} from {low} to {high}" for key, (low, high) in ranges.items())
 
 
-def _description(job: JobTable, model: Model, transition: Transition) -> list[str]:
-    system, bath = model.system, transition.bath
+def _description(job: JobTable, model: Model, question: MolecularSystem) -> list[str]:
+    system, bath = model.system, question.bath
     settings = job.system.model_dump(exclude_none=True, exclude={"forcefield"})
     sites = sum(map(system.isVirtualSite, range(system.getNumParticles())))
     sizes = [f"{system.getNumParticles() - sites} atoms", f"{model.topology.getNumResidues()} residues"]
     sizes += [f"{sites} virtual sites"] * bool(sites) + [f"{system.getNumConstraints()} constraints"]
-    if transition.box is not None:
-        sizes.append("periodic box " + " × ".join(f"{side:.3f}" for side in transition.box.diagonal()) + " nm")
+    if question.box is not None:
+        sizes.append("periodic box " + " × ".join(f"{side:.3f}" for side in question.box.diagonal()) + " nm")
     lines = [f"System: {', '.join(sizes)}"]
     if model.forcefield:
         lines.append(f"Force field: {', '.join(file.name for file in model.forcefield)}")
@@ -129,10 +143,9 @@ def _description(job: JobTable, model: Model, transition: Transition) -> list[st
         f"Forces: {', '.join(type(force).__name__ for force in system.getForces())}",
         f"Dynamics: {bath.temperature:g} K, friction {bath.friction:g} /ps, time step {1000 * bath.timestep:g} fs",
     ]
-    start, end = transition.start.name, transition.end.name
-    for variable, values in zip(
-        transition.space.variables, transition.space.values(transition.structures).T, strict=True
-    ):
+    names = [state.name for state in question.states]
+    measured = question.space.values(question.structures).T if job.variables else []
+    for variable, values in zip(question.space.variables, measured, strict=True):
         table = job.variables[variable.name]
         wanted = getattr(table, table.kind)
         if isinstance(wanted, str) or len(wanted) > 8:
@@ -142,23 +155,53 @@ def _description(job: JobTable, model: Model, transition: Transition) -> list[st
         lines.append(
             f"Variable {variable.name}: {table.kind.replace('_', ' ')} of {atoms}"
             + (f" from {table.reference}" if table.reference else "")
-            + f"; {shown(variable, values[0])} in {start}, {shown(variable, values[1])} in {end}"
+            + "; "
+            + ", ".join(f"{shown(variable, value)} in {name}" for name, value in zip(names, values, strict=True))
         )
-    for role, state in zip(("Start", "End"), transition.states, strict=True):
+    return [*lines, *_states_in_words(job, question), *(f"Note: {note}" for note in model.notes)]
+
+
+def _states_in_words(job: JobTable, question: MolecularSystem) -> Iterator[str]:
+    if not question.regions:
+        yield f"Structure: {job.states[question.states[0].name].structure}. Its slow motions are sought"
+        return
+    roles = ("Start state", "End state") if job.transition else ("State",) * len(question.states)
+    for role, state in zip(roles, question.states, strict=True):
         entry = job.states[state.name]
-        lines.append(f"{role} state {state.name} ({entry.structure}): {_in_words(entry.model_extra or {})}")
+        yield f"{role} {state.name} ({entry.structure}): {_in_words(entry.model_extra or {})}"
+    if job.transition is None:
+        yield "No [transition] is named, so the network among these states is sought"
+        return
     for ranges in job.transition.avoid or []:
-        lines.append(f"Third state: {_in_words(ranges)}. Only transitions that stay out of it are counted")
-    horizon = "chosen during training" if transition.horizon is None else f"{transition.horizon:g} ps"
-    return [*lines, f"Horizon: {horizon}", *(f"Note: {note}" for note in model.notes)]
+        yield f"Third state: {_in_words(ranges)}. Only transitions that stay out of it are counted"
+    yield f"Horizon: {'chosen during training' if question.horizon is None else f'{question.horizon:g} ps'}"
+
+
+def _question(
+    job: JobTable, model: Model, system: openmm.System, variables: list[Variable], states: list[State]
+) -> MolecularSystem:
+    dynamics = job.dynamics
+    options: dict[str, Any] = {
+        "temperature": temperature_of(dynamics) * unit.kelvin,
+        "friction": quantities.RATE.parse(dynamics.friction, "dynamics.friction"),
+        "timestep": quantities.STEP.parse(dynamics.timestep, "dynamics.timestep"),
+        "engine": dynamics.engine,
+        "platform": dynamics.platform,
+    }
+    if job.transition is None:
+        return MolecularSystem(system, model.topology, states, variables, **options)
+    if job.transition.horizon is not None:
+        options["horizon"] = quantities.TIME.parse(job.transition.horizon, "transition.horizon")
+    options["avoid"] = [_ranges("transition.avoid", ranges, variables) for ranges in job.transition.avoid or []]
+    return Transition(system, model.topology, variables, *states, **options)
 
 
 def parse_job(table: dict[str, Any], source: Path) -> Job:
     """Make the job that `table` describes. Its files are relative to the job file `source`."""
     job, folder = validated(JobTable, table, source), source.parent
-    ends, dynamics, horizon = (job.transition.start, job.transition.end), job.dynamics, job.transition.horizon
+    ends, dynamics = [job.transition.start, job.transition.end] if job.transition else list(job.states), job.dynamics
     tables = {
-        name: variable.model_copy(update={"reference": ends[1]} if variable.rmsd and not variable.reference else {})
+        name: variable.model_copy(update={"reference": ends[-1]} if variable.rmsd and not variable.reference else {})
         for name, variable in job.variables.items()
     }
     # An rmsd's reference is a state's name or a file.
@@ -175,30 +218,15 @@ def parse_job(table: dict[str, Any], source: Path) -> Job:
 
     positions = dict(zip(names, model.positions, strict=True))
     variables = [_variable(name, variable, model, positions) for name, variable in tables.items()]
-    start, end = (
+    states = [
         State(name, positions[name], _ranges(f"states.{name}", job.states[name].model_extra or {}, variables))
         for name in ends
-    )
-    transition_of = partial(
-        Transition,
-        topology=model.topology,
-        variables=variables,
-        start=start,
-        end=end,
-        temperature=temperature_of(dynamics) * unit.kelvin,
-        friction=quantities.RATE.parse(dynamics.friction, "dynamics.friction"),
-        timestep=quantities.STEP.parse(dynamics.timestep, "dynamics.timestep"),
-        horizon=None if horizon is None else quantities.TIME.parse(horizon, "transition.horizon"),
-        avoid=[_ranges("transition.avoid", ranges, variables) for ranges in job.transition.avoid or []],
-        engine=dynamics.engine,
-        platform=dynamics.platform,
-    )
-    transition = transition_of(model.system)
-    transition.former_system = model.former_system
-    former = None if model.former_system is None else transition_of(model.former_system)
+    ]
+    question = _question(job, model, model.system, variables, states)
+    question.former_system = model.former_system
+    former = None if model.former_system is None else _question(job, model, model.former_system, variables, states)
     options = {name: table[name] for name in OPTION_TABLES if name in table}
-    lines = _description(job, model, transition)
-    return Job(transition, options, source, _saved_table(job, model, folder), lines, former)
+    return Job(question, options, source, _saved_table(job, model, folder), _description(job, model, question), former)
 
 
 def load_job(name_or_path: str | Path) -> Job:

@@ -43,6 +43,9 @@ def _per(names: str) -> str:
 
 
 TIME = Dimension(unit.picosecond, "2 ps", {"fs femtosecond": 1e-3, "ps picosecond": 1, "ns nanosecond": 1e3})
+DURATION = Dimension(
+    TIME.base, "40 ps", TIME.spellings | {"us μs microsecond": 1e6, "ms millisecond": 1e9, "s second": 1e12}
+)
 STEP = Dimension(TIME.base, "2 fs", TIME.spellings)
 RATE = Dimension(unit.picosecond**-1, "1 /ps", {_per(names): 1 / size for names, size in TIME.spellings.items()})
 TEMPERATURE = Dimension(unit.kelvin, "300 K", {"kelvin k °k": 1})

@@ -6,7 +6,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_valida
 
 from openmm_bridge.validation import Table
 
-OPTION_TABLES = ("training", "sampling", "ensemble")
+OPTION_TABLES = ("training", "sampling", "ensemble", "network")
+MAX_STATES = 64
 
 
 def _word(value: Any) -> Any:
@@ -57,18 +58,23 @@ class VariableTable(Table):
     torsion: Atoms | None = None
     angle: Atoms | None = None
     distance: Atoms | None = None
+    twist: Atoms | None = None
+    pucker: Atoms | None = None
     rmsd: Atoms | str | None = None
     radius_of_gyration: Atoms | str | None = None
     reference: str | None = None
+    pattern: list[float] | None = None
 
     @property
     def kind(self) -> str:
-        return self.only_one("torsion", "angle", "distance", "rmsd", "radius_of_gyration")
+        return self.only_one("torsion", "angle", "distance", "twist", "pucker", "rmsd", "radius_of_gyration")
 
     @model_validator(mode="after")
     def _reference_fits(self) -> Self:
         if self.kind != "rmsd" and self.reference is not None:
             raise ValueError("only an rmsd takes a reference.")
+        if self.kind != "pucker" and self.pattern is not None:
+            raise ValueError("only a pucker takes a pattern.")
         return self
 
 
@@ -89,17 +95,22 @@ class TransitionTable(Table):
 class JobTable(Table):
     system: SystemTable
     dynamics: DynamicsTable = DynamicsTable()
-    variables: dict[str, VariableTable]
+    variables: dict[str, VariableTable] = Field(default_factory=dict)
     states: dict[str, StateTable]
-    transition: TransitionTable
+    transition: TransitionTable | None = None  # without it, the job asks for a network
     training: dict[str, Any] | None = None
     sampling: dict[str, Any] | None = None
     ensemble: dict[str, Any] | None = None
+    network: dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
         if "structure" in self.variables:
             raise ValueError("a variable cannot be named structure, which is the key of a state's file.")
+        if self.transition is None:
+            if not 0 < len(self.states) <= MAX_STATES:
+                raise ValueError(f"a network needs between 1 and {MAX_STATES} states, not {len(self.states)}.")
+            return self
         for name in (self.transition.start, self.transition.end):
             if name not in self.states:
                 raise ValueError(f"[transition] names {name}, which is not among the states: {', '.join(self.states)}.")

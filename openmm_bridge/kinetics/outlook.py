@@ -2,26 +2,37 @@
 
 import math
 
+import numpy as np
+
 from openmm_bridge.kinetics import checks
 from openmm_bridge.kinetics.checks import Check
 from openmm_bridge.kinetics.tally import Tally
 
 PATIENCE = 8  # rounds before a plan is judged
-SLOW_DECAY = 0.5  # of a frozen share while a run doubles: that of a motion that relaxes in a third of the run
-NO_DECAY = 0.9
+WORTH_HEAT = 40  # rounds. A chain of levels takes about as long
+NO_DECAY = 0.9  # of a frozen share, while a run doubles
 COSTLY = 1000.0  # ps of all walkers' dynamics, times the rate's relative variance: 400 ns for an error of 5%
 
 
-def _stays_frozen(tally: Tally, decay: float) -> bool:
-    """Whether a coordinate's frozen share is too high, and over `decay` of what it was halfway through."""
+def _stays_frozen(tally: Tally) -> bool:
+    """Whether a coordinate's frozen share is too high, and hardly lower than it was halfway through."""
     now, earlier = checks.frozen_coordinate(tally), checks.frozen_coordinate(tally[: len(tally) // 2])
-    return not now.passed and now.value > decay * earlier.value
+    return not now.passed and now.value > NO_DECAY * earlier.value
+
+
+def rounds_to_thaw(tally: Tally) -> float:
+    """How many rounds in all the slowest coordinate needs, if it relaxes exponentially."""
+    # Over halves of h relaxation times, the frozen share is ((1 − exp(−h)) / h)².
+    lengths = np.geomspace(1e-3, 1e3, 200)
+    shares = np.square(np.expm1(-lengths) / lengths)
+    now, needed = np.interp([checks.frozen_coordinate(tally).value, checks.MAX_FROZEN], shares[::-1], lengths[::-1])
+    return float(len(tally) * needed / now)
 
 
 def mixes_slowly(tally: Tally) -> bool:
     """Whether a chain of levels is likely to be quicker than going on."""
     walked = len(tally) * tally.plan.batch_time * tally.n_walkers
-    return _stays_frozen(tally, SLOW_DECAY) or not walked * checks.precision(tally).value ** 2 < COSTLY
+    return rounds_to_thaw(tally) > WORTH_HEAT or not walked * checks.precision(tally).value ** 2 < COSTLY
 
 
 def out_of_reach(tally: Tally, growth: float) -> Check | None:
@@ -32,4 +43,4 @@ def out_of_reach(tally: Tally, growth: float) -> Check | None:
     error = checks.precision(tally)
     if not error.value / math.sqrt(growth) <= error.limit:
         return error
-    return checks.frozen_coordinate(tally) if len(tally) >= 2 * PATIENCE and _stays_frozen(tally, NO_DECAY) else None
+    return checks.frozen_coordinate(tally) if len(tally) >= 2 * PATIENCE and _stays_frozen(tally) else None

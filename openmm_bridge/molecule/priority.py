@@ -21,7 +21,7 @@ def _substituents(molecule: Molecule, atom: int, parent: int) -> tuple[int, ...]
 def _rank(molecule: Molecule, centre: int, branch: int) -> list[list[tuple[int, ...]]]:
     spheres, ways = [[(molecule.numbers[branch],)]], [(centre, branch)]
     for _ in range(SPHERES):
-        ranked = sorted(((molecule.numbers[way[-1]], _substituents(molecule, way[-1], way[-2])) for way in ways))
+        ranked = sorted((molecule.numbers[way[-1]], _substituents(molecule, way[-1], way[-2])) for way in ways)
         spheres.append([substituents for _, substituents in reversed(ranked)])
         ways = [(*way, other) for way in ways for other in molecule.graph[way[-1]] if other not in way]
     return spheres

@@ -137,16 +137,35 @@ def _examples(plan: Plan, frames: Array, states: Array, rng: np.random.Generator
     return examples
 
 
+def _visits(plan: Plan, found: Exploration, group_of: Array) -> tuple[Array, Array]:
+    """The labels of the states, and the weight of having last visited each, shaped (group, state).
+
+    Low in a gap, that state is the basin's. Near a gap's top the shots say which it is, and each side counts ½ / s.
+    """
+    partition, shots = plan.partition, found.shots
+    values = found.values.reshape(-1, len(plan.space))
+    plain = ~plan.in_doubt(values, partition.labels(partition.cores(values)))
+    telling = plan.in_doubt(shots.origin.values, shots.origin.labels)
+    ends = np.where(shots.ends == OUTSIDE, partition.labels(partition.basins(shots.origin.values)), shots.ends)
+
+    labels = np.concatenate([partition.labels(partition.basins(values[plain])), *ends[:, telling]])
+    groups = np.concatenate([np.tile(group_of, plan.cycles)[plain], *[group_of[found.sources[telling]]] * 2])
+    weights = np.concatenate(
+        [plan.mixture.weights(plan.mixed(values[plain])), *[0.5 / shots.origin.density[telling]] * 2]
+    )
+    states, visited = np.unique(labels, return_inverse=True)
+    visits = np.zeros((GROUPS, len(states)))
+    np.add.at(visits, (groups, visited), weights)
+    return states, visits
+
+
 def run_batch(plan: Plan, replicas: Replicas, rng: np.random.Generator) -> Record:
     """Move a stream on. The record holds the `batch`, and the `stream` as it is left."""
     partition, found = plan.partition, explore(plan, replicas, rng)
     shots, joining = found.shots, found.joining
     group_of = np.arange(len(replicas)) * GROUPS // len(replicas)
 
-    values = found.values.reshape(-1, len(plan.space))
-    states, visited = np.unique(partition.labels(partition.basins(values)), return_inverse=True)
-    visits = np.zeros((GROUPS, len(states)))
-    np.add.at(visits, (np.tile(group_of, plan.cycles), visited), plan.mixture.weights(plan.mixed(values)))
+    states, visits = _visits(plan, found, group_of)
 
     wells = partition.wells(shots.ends[:, joining])  # (half, transition, factor)
     moving = wells[0] != wells[1]

@@ -9,9 +9,9 @@ from openmm_bridge.network.survey import Survey
 from openmm_bridge.network.wells import NEGLIGIBLE, Profile
 
 SHORTEST = 50.0  # ps: the least default. Over shorter times, a molecule remembers how it came
-ROUGH = 5.0  # the factor by which a motion may be slower than the survey says, and still be noticed
+ROUGH = 5.0  # the factor by which a motion may be slower than the survey says
 USUAL_STATES, MOST_STATES = 24, 120  # populated ones: by default, and at the most
-CLEAR_GAP = 5.0  # between the times of two motions
+NEAR = 20.0  # the factor by which a motion may be faster than the states, and still be resolved
 
 
 def populated_states(survey: Survey, profiles: list[Profile]) -> int:
@@ -39,17 +39,26 @@ def round_time(time: float) -> float:
     return min((digit * power for digit in (1, 2, 5, 10)), key=lambda near: abs(math.log(near / time)))
 
 
-def default_threshold(survey: Survey, slowest_first: list[Profile]) -> tuple[float, list[Profile]]:
-    """The least time that leaves a network small enough to read, and the motions that may be slower than that.
+def default_threshold(survey: Survey, slowest_first: list[Profile]) -> float:
+    """The least time that leaves a network small enough to read, in ps.
 
-    It lies in a clear gap between two motions' times if there is one, so that their roughness does not decide.
+    It lies in the widest of the nearby gaps between two motions' times, so that their roughness does not decide.
     """
-    noticed = [profile for profile in slowest_first if survey.time(profile) > SHORTEST / ROUGH]
-    most = max(len(fitting(survey, noticed, USUAL_STATES, [])), 1)
-    if most >= len(noticed):
-        return SHORTEST, noticed
-    gaps = list(pairwise(survey.time(profile) for profile in noticed[: most + 1]))
-    clear = [count for count, (slower, faster) in enumerate(gaps, 1) if slower > CLEAR_GAP * faster]
-    count = clear[-1] if clear and 2 * clear[-1] >= most else most
-    slower, faster = gaps[count - 1]
-    return max(round_time(min(math.sqrt(slower * faster), CLEAR_GAP * faster)), SHORTEST), noticed[:count]
+    slow = [profile for profile in slowest_first if survey.time(profile) > SHORTEST]
+    most = max(len(fitting(survey, slow, USUAL_STATES, [])), 1)
+    if most >= len(slow):
+        return SHORTEST
+    gaps = list(pairwise(survey.time(profile) for profile in slow[: most + 1]))
+    slower, faster = max(gaps[(most - 1) // 2 :], key=lambda gap: gap[0] / gap[1])
+    return round_time(min(math.sqrt(slower * faster), ROUGH * faster))
+
+
+def resolved_motions(survey: Survey, slowest_first: list[Profile], slower_than: float) -> list[Profile]:
+    """The motions whose wells are told apart: the slow ones, and as far as there is room those a little faster.
+
+    These may be slower than the survey says, or may decide whether a slow step is taken back.
+    """
+    near = [p for p in slowest_first if survey.time(p) > max(slower_than / NEAR, min(slower_than, SHORTEST) / ROUGH)]
+    if not near or survey.time(near[0]) < slower_than / ROUGH:
+        return []
+    return fitting(survey, near, MOST_STATES, []) or near[:1]

@@ -1,6 +1,9 @@
 """Exact paths for a network's edges. They are drawn once its states are known, so that few frames need to be kept."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +15,7 @@ from openmm_bridge.network.batch import explore
 from openmm_bridge.network.lumping import Lumping, main_edges
 from openmm_bridge.network.plan import Plan
 from openmm_bridge.network.sampler import Sampled
+from openmm_bridge.network.survey import STREAMS
 from openmm_bridge.paths import PathArrays
 from openmm_bridge.store import Record, digest, nest, part
 from openmm_bridge.workers import Workplace
@@ -41,7 +45,7 @@ def _draw(plan: Plan, replicas: Replicas, edges: _Edges, caps: Array, stride: in
     shots, ends = found.shots, edges.of(found.shots.ends)
     keys = path_weights(shots, system.frame_interval) / (1 - rng.random(len(shots)))
     chosen = np.flatnonzero((ends >= 0).all(0) & (keys > caps[ends[0], ends[1]]))
-    sources = np.where(ends[0] < ends[1], *shots.ends)
+    sources = np.where(ends[0] < ends[1], shots.ends[0], shots.ends[1])
     paths = shots.paths(chosen, system, sources)
     return {"ends": np.sort(ends.T[chosen]), **nest("paths", paths.to_record())}
 
@@ -80,17 +84,12 @@ def edge_paths(sampled: Sampled, lumping: Lumping, seed: int, workplace: Workpla
     frames = tally.joined("lengths").sum() * LENGTH / len(tally.batches)
     stride = max(STRIDE, math.ceil(frames * 2 * sampled.streams[0].x[0].nbytes / BATCH_BYTES))
     longer = plan.lasting(LENGTH * plan.cycles)
-    tasks = {
-        f"{sampled.name}-paths-{digest({'caps': caps})}-{index}": lambda index=index, stream=stream: (  # type: ignore[misc]
-            longer,
-            stream,
-            edges,
-            caps,
-            stride,
-            generator(seed, "edge paths", index),
-        )
-        for index, stream in enumerate(sampled.streams)
-    }
+
+    def arguments(index: int) -> tuple[Any, ...]:
+        return longer, sampled.streams[index], edges, caps, stride, generator(seed, "edge paths", index)
+
+    stem = f"{sampled.name}-paths-{digest({'caps': caps})}"
+    tasks: dict[str, Callable[[], tuple[Any, ...]]] = {f"{stem}-{n}": partial(arguments, n) for n in range(STREAMS)}
     workplace.complete("Paths of the network", _draw, tasks)
     found += [(PathArrays.from_record(part("paths", r)), r["ends"]) for r in (workplace.store[name] for name in tasks)]
     return PathArrays.joined([paths for paths, _ in found]), np.concatenate([ends for _, ends in found])

@@ -40,10 +40,8 @@ def _hard_gaps(survey: Survey, tally: Tally) -> Iterator[Step]:
         profile = partition.profiles[axis]
         index, factor = next((n, f) for n, f in enumerate(partition.factors) if profile in f.profiles)
         if is_hard and any(gap is needed for needed in profile.joining(survey.populated(profile))):
-            for one, other in zip(
-                *(np.take(factor.table, [well], axis=factor.profiles.index(profile)).ravel() for well in gap.wells),
-                strict=True,
-            ):
+            sides = np.moveaxis(factor.table, factor.profiles.index(profile), 0)[list(gap.wells)]
+            for one, other in sides.reshape(2, -1).T:
                 if one != other and min(one, other) >= 0:
                     yield Step(index, (int(min(one, other)), int(max(one, other))))
 

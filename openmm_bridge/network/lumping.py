@@ -52,7 +52,10 @@ class Lumping:
             lifetimes = np.where(alive & ~named, members[0] @ populations / flux[0].sum(1).clip(1e-300), np.inf)
             if lifetimes.min() >= slower_than:
                 break
-            pass_through(int(lifetimes.argmin()))
+            # A hub is short-lived for its many exits. It then takes in its closest neighbour, and so stays whole.
+            fleeting, weights = int(lifetimes.argmin()), members[0] @ populations
+            closest = int(flux[0, fleeting].argmax())
+            pass_through(closest if weights[closest] < weights[fleeting] and not named[closest] else fleeting)
         populated = alive & (named | (members[0] @ populations >= NEGLIGIBLE))
         for state in np.argsort(members[0] @ populations).tolist():
             if alive[state] and not populated[state] and not _is_on_the_way(flux[0], state, populated):

@@ -1,8 +1,8 @@
 """What follows from the populations π of some states and the equilibrium fluxes F between them.
 
 The rate from i to j is Fᵢⱼ/πᵢ. Rates of one molecule can differ by twenty powers of ten, so linear systems are solved
-by eliminating one state at a time, which never subtracts. A path that enters an eliminated state e goes on to j with the
-chance Fₑⱼ/ΣFₑ. The result is what paths would give if e were no state, and they passed through it.
+by eliminating one state at a time, which never subtracts. A path that enters an eliminated state e goes on to j with
+the chance Fₑⱼ/ΣFₑ. The result is what paths would give if e were no state, and they passed through it.
 """
 
 import math

@@ -1,7 +1,7 @@
 """A bias that lets walkers cross the barriers of many motions, one at a time.
 
-Walkers sample equilibrium × Π_motions exp(tilt) × Σ_motions share exp(lift). A lift flattens a motion's profile, and the
-sum lifts one motion while the others rest in their wells. The tilts draw walkers into the rarer of those wells.
+Walkers sample equilibrium × Π_motions exp(tilt) × Σ_motions share exp(lift). A lift flattens a motion's profile, and
+the sum lifts one motion while the others rest in their wells. The tilts draw walkers into the rarer of those wells.
 """
 
 from collections.abc import Sequence

@@ -11,15 +11,15 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.bias import BINS
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.molecule.barriers import dihedral
-from openmm_bridge.molecule.chemistry import CARBON, LARGEST_SMALL_RING, Molecule
+from openmm_bridge.molecule.chemistry import CARBON, LARGEST_SMALL_RING, NITROGEN, Molecule
 from openmm_bridge.molecule.peptides import peptide_torsions
 from openmm_bridge.molecule.rotors import Quartet
-from openmm_bridge.variables.kinds import Pucker, Torsion, Variable
-from openmm_bridge.variables.space import Space
+from openmm_bridge.variables.kinds import Pucker, Torsion, Twist, Variable
 from openmm_bridge.variables.spans import Span
 
 PUCKER_RANGE = np.radians(120)  # on each side of flat, that a pucker's bins cover
 CHAIR = np.radians(55)
+AMINE = np.radians(50)  # by which the improper torsion of an amine is off flat
 TURN_CEILING, SHAPE_CEILING = 200.0, 100.0  # kJ/mol, up to which barriers of bonds and of other motions are climbed
 
 
@@ -35,6 +35,7 @@ class Kind(StrEnum):
 class Motion:
     """A motion's variable, and the values that are worth climbing to: `reach`, up to `ceiling` in kJ/mol."""
 
+    name: str
     kind: Kind
     reach: Span
     ceiling: float
@@ -42,10 +43,6 @@ class Motion:
     @property
     def variable(self) -> Variable:
         return self.reach.variable
-
-    @property
-    def name(self) -> str:
-        return self.variable.name
 
     @property
     def periodic(self) -> bool:
@@ -73,7 +70,11 @@ def _turn(molecule: Molecule, name: str, atoms: Quartet, ceiling: float) -> Moti
     flat_ends = molecule.graph.degree[j] == molecule.graph.degree[k] == 3
     in_a_ring = any(j in ring or k in ring for ring in molecule.rings if len(ring) <= LARGEST_SMALL_RING)
     kind = Kind.AMIDE if molecule.is_amide(j, k) else Kind.AXIS if flat_ends and in_a_ring else Kind.BOND
-    return Motion(kind, Span(Torsion(name, atoms), -np.pi, 2 * np.pi), ceiling)
+    variable: Variable = Torsion(name, atoms)
+    if flat_ends and molecule.graph.has_edge(j, k):
+        beside = [next(other for other in molecule.graph[centre] if other not in atoms) for centre in (j, k)]
+        variable = Twist(name, (*atoms, *beside))
+    return Motion(name, kind, Span(variable, -np.pi, 2 * np.pi), ceiling)
 
 
 def _turns(system: MolecularSystem, names: list[str]) -> Iterator[Motion]:
@@ -94,49 +95,66 @@ def _puckers(system: MolecularSystem, names: list[str]) -> Iterator[Motion]:
     """A six-ring that can be a chair moves along that shape. Another moves along its own, which a flip reverses."""
     molecule, structures = system.molecule, system.structures
     for ring in molecule.rings:
-        if not 4 <= len(ring) <= LARGEST_SMALL_RING or molecule.is_flat(ring, structures):
+        trigonal = sum(molecule.numbers[atom] == CARBON and molecule.graph.degree[atom] < 4 for atom in ring)
+        has_a_chair = len(ring) == 6 and trigonal < 2
+        if not 4 <= len(ring) <= LARGEST_SMALL_RING or (molecule.is_flat(ring, structures) and not has_a_chair):
             continue
         name = f"ring_{names[ring[0]]}"
-        trigonal = sum(molecule.numbers[atom] == CARBON and molecule.graph.degree[atom] < 4 for atom in ring)
-        if len(ring) == 6 and trigonal < 2:
+        if has_a_chair:
             pucker, amplitude = Pucker(name, ring), CHAIR
         else:
             shapes = np.array([[dihedral(x, (ring * 2)[k : k + 4]) for k in range(len(ring))] for x in structures])
             shape = max([shapes[0], *(shapes[0] - shapes[1:])], key=np.linalg.norm)
             pattern = (shape / shape[np.abs(shape).argmax()]).round(2)
             pucker, amplitude = Pucker(name, ring, pattern), np.abs(shapes @ pattern).max() / (pattern @ pattern)
-        yield Motion(Kind.RING, Span(pucker, -amplitude, 2 * amplitude), SHAPE_CEILING)
+        yield Motion(name, Kind.RING, Span(pucker, -amplitude, 2 * amplitude), SHAPE_CEILING)
+
+
+def _is_amine(molecule: Molecule, atom: int) -> bool:
+    """Such an atom is pyramidal, however flat a raw structure has it."""
+    saturated = sum(molecule.graph.degree[other] in (1, 4) for other in molecule.graph[atom])
+    return (
+        molecule.numbers[atom] == NITROGEN
+        and saturated > 1
+        and not any(molecule.is_amide(atom, other) for other in molecule.graph[atom])
+    )
 
 
 def _inversions(system: MolecularSystem, names: list[str]) -> Iterator[Motion]:
     """Of pyramidal atoms. A stereocentre inverts only if that is the question."""
     molecule = system.molecule
-    stable = set(molecule.stereocentres[:, 3].tolist())
+    stable = {row[3] for row in molecule.stereocentres.tolist() if set(row[:3]) == set(molecule.graph[row[3]])}
     for centre, atoms in molecule.trigonal.items():
-        if molecule.is_pyramidal(centre) and (centre not in stable or frozenset([centre]) in system.parting_sites):
-            yield Motion(Kind.INVERSION, Span(Torsion(f"inversion_{names[centre]}", atoms), 0, 0), TURN_CEILING)
+        may_invert = centre not in stable or frozenset([centre]) in system.parting_sites
+        if may_invert and (molecule.is_pyramidal(centre) or _is_amine(molecule, centre)):
+            bend = max(np.pi - abs(dihedral(system.structures[0], atoms)), AMINE)
+            name = f"inversion_{names[centre]}"
+            yield Motion(name, Kind.INVERSION, Span(Torsion(name, atoms), np.pi - bend, 2 * bend), TURN_CEILING)
 
 
-def _through_flat(system: MolecularSystem, motion: Motion) -> Motion:
-    """An inversion that reaches from its value in the first structure to the mirror image of that."""
-    angle = abs(float(Space([motion.variable], system.box).values(system.structures[0])[0]))
-    low, width = (angle, 2 * (np.pi - angle)) if angle > np.pi / 2 else (-angle, 2 * angle)
-    return replace(motion, reach=Span(motion.variable, low, width))
+def _as_the_user_has_it(system: MolecularSystem, motion: Motion, variables: list[Variable]) -> Motion:
+    """With the name of a variable that measures the motion, and with that variable itself if it serves as well."""
+    own = motion.variable
+    for variable in (v for v in variables if system.sites(v) == system.sites(own)):
+        serves = type(variable) is type(own) and motion.kind is not Kind.INVERSION
+        return replace(motion, name=variable.name, reach=replace(motion.reach, variable=variable if serves else own))
+    return motion
 
 
 def find_motions(system: MolecularSystem) -> list[Motion]:
-    """Every motion, those nearest to the user's variables first. Where one of these measures it, that one is used."""
+    """Every motion, those nearest to the user's variables first. No two variables share a name."""
     names = [atom.name for atom in system.topology.atoms()]
     variables = [system.space.variables[column] for column in (*system.limited, *range(len(system.space)))]
-    taken, motions = set(system.space.names), []
-    for motion in (*_turns(system, names), *_puckers(system, names), *_inversions(system, names)):
-        own = motion.variable
-        variable = next((v for v in variables if type(v) is type(own) and system.sites(v) == system.sites(own)), own)
+    taken, motions = set(system.space.names), list[Motion]()
+    for found in (*_turns(system, names), *_puckers(system, names), *_inversions(system, names)):
+        motion = _as_the_user_has_it(system, found, variables)
+        name, variable = motion.name, motion.variable
+        while name in (other.name for other in motions):
+            name = f"{name}_{min(variable.atoms)}"
         while variable not in variables and variable.name in taken:
             variable = replace(variable, name=f"{variable.name}_{min(variable.atoms)}")
         taken.add(variable.name)
-        motion = replace(motion, reach=replace(motion.reach, variable=variable))
-        motions.append(_through_flat(system, motion) if motion.kind is Kind.INVERSION else motion)
+        motions.append(replace(motion, name=name, reach=replace(motion.reach, variable=variable)))
     if not variables:
         return motions
     bonds_away = nx.multi_source_dijkstra_path_length(system.graph, {atom for v in variables for atom in v.atoms})

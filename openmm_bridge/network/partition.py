@@ -51,27 +51,31 @@ def is_limited(system: MolecularSystem, profile: Profile) -> bool:
     return bool(limited & system.sites(profile.motion.variable))
 
 
-def _claimed(system: MolecularSystem, profile: Profile, region: Region, home: int | None) -> list[int]:
+def _claimed(survey: Survey, profile: Profile, region: Region, home: int | None) -> list[int]:
     """The wells of a motion that a region lies in. `home` is that of the region's structure, if it has one."""
-    sites, variables = system.sites(profile.motion.variable), system.space.variables
-    for column, bounds in region.bounds.items():
-        if variables[column] is profile.motion.variable:
-            span = Span(variables[column], *bounds)
-            met = (span.holds(well.core.low) or well.core.holds(span.low) for well in profile.wells)
-            return [index for index, meets in enumerate(met) if meets or index == home]
-    if home is not None and any(sites & system.sites(variables[column]) for column in region.bounds):
-        return [home]
-    return list(range(len(profile.wells)))
+    system, motion = survey.system, profile.motion.variable
+    columns = [c for c in region.bounds if system.sites(motion) & system.sites(system.space.variables[c])]
+
+    def meets(well: int) -> bool:
+        core = profile.wells[well].core
+        for column in columns:
+            if system.space.variables[column] is motion:
+                span = Span(motion, *region.bounds[column])
+                return span.holds(core.low) or core.holds(span.low)
+        values = system.space.values(survey.frame_in(profile, well))
+        return all(region.holds(column, values[column]) for column in columns)
+
+    return [well for well in range(len(profile.wells)) if well == home or meets(well)]
 
 
 def given_factor(survey: Survey, profiles: list[Profile]) -> Factor:
-    """The user's states, then those to avoid, then each combination of the wells of `profiles` that none of them meets."""
+    """The user's states, those to avoid, and each combination of the wells of `profiles` that none of them meets."""
     system = survey.system
     regions = [*system.regions, *system.avoided]
     names = [state.name for state in system.states] + [f"avoided {n + 1}" for n in range(len(system.avoided))]
     cores = [ranges_of(Span(system.space.variables[c], *ends) for c, ends in r.bounds.items()) for r in regions]
     homes = {profile: [*survey.homes(profile), *[None] * len(system.avoided)] for profile in profiles}
-    claims = [[_claimed(system, p, region, homes[p][index]) for p in profiles] for index, region in enumerate(regions)]
+    claims = [[_claimed(survey, p, region, homes[p][index]) for p in profiles] for index, region in enumerate(regions)]
     table = np.empty([len(profile.wells) for profile in profiles], int)
     for cell in product(*map(range, table.shape)):
         owners = [index for index, claim in enumerate(claims) if all(map(list.__contains__, claim, cell))]

@@ -81,12 +81,13 @@ class Passage:
         entering = kinetics.flux[0, :2].sum(0) / kinetics.among(list(np.eye(len(wells), dtype=bool)[:2])).flux[0, 0, 1]
         return bool((stays[np.maximum(entering, self._net_flux.sum(0)) > ENTERED] < _affordable_stay(system)).all())
 
-    def chief_step(self) -> Step:
-        """The direct step if it carries a fair share, and else the one that does most to limit the rate."""
+    def chief_step(self, direct: set[frozenset[int]]) -> Step:
+        """Of the `direct` steps: the whole one if it carries a fair share, else the one that most limits the rate."""
         wells, kinetics = self._by_well
-        if self._net_flux[0, 1] > DIRECT:
+        net = self._net_flux * [[frozenset((one, other)) in direct for other in wells] for one in wells]
+        if net[0, 1] > DIRECT:
             return self.step
         # Of an edge's net flux f = FΔq, the rate changes with F in proportion to fΔq.
-        control = np.square(self._net_flux) / kinetics.flux[0].clip(1e-300)
-        source, target = np.argwhere(control > 0.6 * control.max())[0]
+        control = np.square(net) / kinetics.flux[0].clip(1e-300)
+        source, target = np.argwhere(control >= 0.6 * control.max())[0]
         return Step(self.step.factor, (wells[source], wells[target]))

@@ -19,7 +19,8 @@ from openmm_bridge.variables.space import Space
 HEADROOM = 5.0  # kT above the highest crest that must be crossed, up to which other gaps are climbed too
 MOST_TILT = 6.0  # kT
 CREST = 1.0  # kT below a gap's top, from where all frames are equally likely to be shot from
-STIRRING = 0.3  # the priority of a motion that is only averaged over
+DOUBT = 0.05  # of the focus
+MINOR = 0.25  # the priority of a motion that is faster than the states
 
 
 def climbed_gaps(survey: Survey, profile: Profile) -> list[Gap]:
@@ -30,7 +31,7 @@ def climbed_gaps(survey: Survey, profile: Profile) -> list[Gap]:
 
 
 def _tilt(survey: Survey, profile: Profile) -> Array:
-    """It takes each well halfway to the population of the first, in the logarithm, and those of the user's all the way."""
+    """It takes each well's log-population halfway to the highest, and that of a user's state all the way."""
     deficits = np.log(profile.populations.max() / profile.populations)
     tilts = deficits / 2 * survey.populated(profile)
     if survey.system.regions:
@@ -42,7 +43,7 @@ def _tilt(survey: Survey, profile: Profile) -> Array:
     return by_bin
 
 
-def axis_of(survey: Survey, profile: Profile, in_states: bool) -> Axis:
+def axis_of(survey: Survey, profile: Profile, in_states: bool = False, priority: float = MINOR) -> Axis:
     """The axis that takes walkers across a motion's gaps."""
     flat = np.zeros(BINS, bool)
     for gap in climbed_gaps(survey, profile):
@@ -51,7 +52,7 @@ def axis_of(survey: Survey, profile: Profile, in_states: bool) -> Axis:
             flat |= [well.core.holds(centre) for centre in profile.motion.centres]
     tilt = _tilt(survey, profile) * in_states
     ceiling = profile.heights[flat].max(initial=0) + 4 * HEADROOM  # other wells being held can raise a barrier
-    return Axis(profile.motion, profile.heights - tilt, flat, ceiling, tilt, 1.0 if in_states else STIRRING)
+    return Axis(profile.motion, profile.heights - tilt, flat, ceiling, tilt, priority)
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,10 @@ class Plan:
     def chances(self, values: Array, labels: Array) -> Array:
         """The chance p of a shot from each frame."""
         return np.minimum(self.focus(values) @ self.gains, 1) * (labels == OUTSIDE)
+
+    def in_doubt(self, values: Array, labels: Array) -> Array:
+        """Whether each frame lies so high in a gap that its basin does not tell where it came from."""
+        return (self.focus(values) > DOUBT).any(1) & (labels == OUTSIDE)
 
     def score(self, x: Array) -> Score:
         values = self.space.values(x)

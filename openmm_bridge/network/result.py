@@ -18,13 +18,14 @@ from openmm_bridge.network.routes import Route, routes
 from openmm_bridge.paths import PathArrays, StoredPaths
 from openmm_bridge.store import nest
 from openmm_bridge.units import positive
+from openmm_bridge.variables.space import Space
 
 MEASURED = 0.35  # the relative error up to which an edge's rate is given
 
 
 @dataclass(frozen=True)
 class SurveyedMotion:
-    """What the survey found of a motion. Its barrier and time are rough, and too low where the motion hides its barrier."""
+    """A motion's wells. Its barrier is rough, and so is its relaxation time if that has no error."""
 
     name: str
     kind: str
@@ -32,6 +33,7 @@ class SurveyedMotion:
     wells: dict[str, float]  # the population of each
     barrier_kj_per_mol: float
     time_ns: float
+    time_error_ns: float | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def rate_between(kinetics: Kinetics, source: Array, target: Array) -> Rate:
 
 @dataclass(frozen=True)
 class Network:
-    """Long-lived states, most populated first, and the rates between them. A state is given by its name or its index."""
+    """Long-lived states, most populated first, and the rates between them. A state is given by name or index."""
 
     system: MolecularSystem = field(repr=False)
     states: list[NetworkState]
@@ -73,6 +75,7 @@ class Network:
     checks: list[Check] = field(default_factory=list, repr=False)
     all_paths: PathArrays | None = field(default=None, repr=False)  # each from the lower index to the higher
     path_ends: Array = field(default_factory=lambda: np.zeros((0, 2), int), repr=False)
+    space: Space | None = field(default=None, repr=False)  # the variables that tell the states apart
 
     @property
     def names(self) -> list[str]:

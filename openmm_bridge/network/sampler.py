@@ -12,11 +12,12 @@ from openmm_bridge.equilibrium.starts import eased
 from openmm_bridge.equilibrium.walkers import Replicas
 from openmm_bridge.kinetics.checks import MAX_DRIFT, MAX_ERROR, MAX_FROZEN, Check, EnsembleNotConvergedError, at_most
 from openmm_bridge.kinetics.estimators import Estimate
+from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.batch import GROUPS, PACE, Batch, run_batch
 from openmm_bridge.network.hard_steps import MeasuredStep, Step, hard_steps
 from openmm_bridge.network.mixture import Mixture
-from openmm_bridge.network.partition import Partition
-from openmm_bridge.network.plan import Plan, axis_of, climbed_gaps
+from openmm_bridge.network.partition import Partition, is_limited
+from openmm_bridge.network.plan import MINOR, Plan, axis_of, climbed_gaps
 from openmm_bridge.network.survey import STREAMS, Survey, relearn
 from openmm_bridge.network.tally import Microstates, Tally
 from openmm_bridge.network.wells import Profile
@@ -29,7 +30,7 @@ SMALL_SYSTEM = 30  # atoms. Up to here, more walkers cost little
 STIRRED_TIME, MOST_STIRRED = 100.0, 12  # ps: slower motions that are averaged over get an axis too
 FLATTENINGS = 3
 FIRST_GAIN = 0.05
-SHOT_FRAMES = 1.5  # frames of shooting and settling for each frame of walking
+SHOT_FRAMES = 1.0  # frames of shooting and settling for each frame of walking
 MOST_GAIN = 0.5
 COOLING, LONGEST_DWELL = 3.0, 4.0  # times 1/friction, and ps
 MIN_ROUNDS = 4
@@ -65,10 +66,25 @@ class Sampled:
     def partition(self) -> Partition:
         return self.tally.plan.partition
 
+    def direct_steps(self, factor: int) -> set[frozenset[int]]:
+        """The pairs of a factor's wells that paths often join without touching a third. A burst may join others."""
+        tally, count = self.tally, self.partition.shape[factor]
+        of_paths, of_bursts = np.zeros((2, count, count))
+        for flux, ends, weights in ((of_paths, "ends", "path_weights"), (of_bursts, "settled", "burst_weights")):
+            wells = np.sort(self.partition.wells(tally.joined(ends))[..., factor])
+            np.add.at(flux, tuple(wells.T), tally.joined(weights))
+        measured = (each.step.wells for each in self.measured if each.step.factor == factor)
+        return {frozenset(pair) for pair in (*np.argwhere(of_paths > of_bursts / 2).tolist(), *measured)}
+
 
 def stirred_profiles(survey: Survey, free: list[Profile], in_states: list[Profile]) -> list[Profile]:
     others = [profile for profile in free if profile not in in_states and survey.time(profile) > STIRRED_TIME]
     return sorted(others, key=survey.time, reverse=True)
+
+
+def _stretch(system: MolecularSystem) -> int:
+    """A larger molecule mixes more slowly, so its walkers are fewer and each runs for longer."""
+    return 1 if system.system.getNumParticles() <= SMALL_SYSTEM else 2
 
 
 def _first_plan(survey: Survey, partition: Partition, settings: EnsembleSettings, shortest: float) -> Plan:
@@ -77,20 +93,22 @@ def _first_plan(survey: Survey, partition: Partition, settings: EnsembleSettings
     free = [profile for profile in survey.profiles if profile.motion.variable not in held]
     profiles = [*own, *stirred_profiles(survey, free, own)[:MOST_STIRRED]] or free[:1]
     gaps = [(axis, gap) for axis, profile in enumerate(own) for gap in climbed_gaps(survey, profile)]
+    slow = [profile for profile in own if survey.time(profile) > shortest / 2 or is_limited(system, profile)]
+    axes = [axis_of(survey, profile, profile in own, 1.0 if profile in slow else MINOR) for profile in profiles]
     return Plan(
         partition=partition,
-        mixture=Mixture([axis_of(survey, profile, profile in own) for profile in profiles], system.box),
-        moves=Moves(system),
+        mixture=Mixture(axes, system.box),
+        moves=Moves(system, [profile.motion.variable for profile in own]),
         watched=Space([profile.motion.variable for profile in free], system.box),
         gaps=gaps,
         gains=np.full(len(gaps), FIRST_GAIN),
-        cycles=max(settings.cycles // 2, 16),
+        cycles=max(settings.cycles // 2, 16) * _stretch(system),
         dwell=min(COOLING / system.bath.friction, LONGEST_DWELL, shortest / 10),
     )
 
 
 def _starts(plan: Plan, survey: Survey, count: int, rng: np.random.Generator) -> Replicas:
-    """Some walkers from each structure, and the rest from the survey's, as far as those are in the wells that are held."""
+    """Walkers from each structure, and those of the survey's that are in the wells that are held."""
     structures = plan.partition.system.structures
     own = eased(plan.moves, structures[np.arange(count // 4) % len(structures)], plan.mixture, rng).replicas()
     pool = Replicas.joined([own, survey.frames[plan.moves.identity.kept(survey.frames.x)]])
@@ -98,7 +116,7 @@ def _starts(plan: Plan, survey: Survey, count: int, rng: np.random.Generator) ->
 
 
 def _pilot(plan: Plan, survey: Survey, walkers: int, rng: np.random.Generator, workplace: Workplace) -> Record:
-    """Flatten the mixture, and share the shots evenly among the gaps."""
+    """Flatten the mixture, and share the shots among the gaps."""
     streams = _starts(plan, survey, STREAMS * walkers, rng).split(STREAMS)
     for _ in range(FLATTENINGS):
         mixture, streams, _ = relearn(plan.mixture, plan.moves, streams, plan.cycles // 2, rng, workplace)
@@ -107,7 +125,8 @@ def _pilot(plan: Plan, survey: Survey, walkers: int, rng: np.random.Generator, w
     tasks = [(trial, *task) for task in zip(streams, rng.spawn(STREAMS), strict=True)]
     records = list(workplace.map(run_batch, tasks))
     tally = Tally(trial, [[Batch.from_record(record) for record in records]])
-    affordable = SHOT_FRAMES * STREAMS * walkers * trial.cycles * PACE.frames / max(len(plan.gaps), 1)
+    priorities = np.array([plan.mixture.axes[axis].priority for axis, _ in plan.gaps])
+    affordable = SHOT_FRAMES * STREAMS * walkers * trial.cycles * PACE.frames * priorities / priorities.sum()
     gains = np.minimum(plan.gains * affordable / tally.by_gap(tally.joined("lengths")).clip(1), MOST_GAIN)
     record = {"heights": np.array([axis.heights for axis in plan.mixture.axes]), "gains": gains}
     for index, each in enumerate(records):
@@ -118,13 +137,20 @@ def _pilot(plan: Plan, survey: Survey, walkers: int, rng: np.random.Generator, w
 class _Rounds:
     """The rounds of one network. Each is taken from the store if it is there."""
 
-    def __init__(self, survey: Survey, plan: Plan, settings: EnsembleSettings, seed: int, workplace: Workplace) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        partition: Partition,
+        shortest: float,
+        settings: EnsembleSettings,
+        seed: int,
+        workplace: Workplace,
+    ) -> None:
         self.survey, self.settings, self.seed, self.workplace = survey, settings, seed, workplace
-        system = plan.partition.system
-        walkers = settings.walkers if system.system.getNumParticles() <= SMALL_SYSTEM else settings.walkers // 2
-        walkers = max(walkers, GROUPS)
+        system, plan = partition.system, _first_plan(survey, partition, settings, shortest)
+        walkers = max(settings.walkers // _stretch(system) ** 2, GROUPS)
         factors = [(factor.name, factor.wells) for factor in plan.partition.factors]
-        self.folder = "network-" + digest(system.work_key(), factors, walkers, plan.cycles, plan.dwell, seed)
+        self.folder = "network-" + digest(system.work_key(), factors, walkers, plan.cycles, plan.dwell, shortest, seed)
         if f"{self.folder}/pilot" not in workplace.store:
             pilot = _pilot(plan, survey, walkers, generator(seed, "network pilot"), workplace)
             workplace.store[f"{self.folder}/pilot"] = pilot
@@ -200,7 +226,7 @@ def sample_network(
 ) -> Sampled:
     """Sample until `question` is answered. `shortest` is the least lifetime of interest, in ps."""
     workplace.progress(LABEL, 0, MIN_ROUNDS + 1, "")
-    rounds = _Rounds(survey, _first_plan(survey, partition, settings, shortest), settings, seed, workplace)
+    rounds = _Rounds(survey, partition, shortest, settings, seed, workplace)
     due, most = MIN_ROUNDS, max(MIN_ROUNDS, settings.budget // STREAMS)
     while True:
         while len(rounds.rounds) < due:
@@ -218,4 +244,4 @@ def sample_network(
             raise EnsembleNotConvergedError(
                 f"{failed.finding} Raise max_batches in [ensemble] to go on.", sampled.checks
             )
-        due = min(most, math.ceil(due * (2 if not effort < 2 else max(1.05 * effort, 1.5 if failed else 1))))
+        due = min(most, math.ceil(due * (1.5 if not effort < 1.5 or failed else 1.05 * effort)))

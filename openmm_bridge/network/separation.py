@@ -27,6 +27,7 @@ from openmm_bridge.workers import Workplace
 
 S = TypeVar("S", bound=MolecularSystem)
 MUCH_SLOWER = 10.0  # a well that outlasts the wait by this factor is held
+LONGER = 1.3  # unless the rare escapes from it would lengthen the wait by this factor
 MUCH_FASTER = 20.0  # a motion that visits all its wells this often during the wait is averaged over
 MARGIN = 8.0  # the factor by which the survey's times can be off
 HIDDEN_BARRIER = 0.6  # of an axis's barrier, by which the true one can be higher than its torsion shows
@@ -101,13 +102,11 @@ def holding(survey: Survey, system: S, held: list[Profile]) -> S:
 
 def stirring(survey: Survey, transition: Transition) -> Transition:
     """The transition, with help across the slowest of the motions that it averages over."""
-    known = [*transition.space.variables, *(span.variable for span in transition.holds or ())]
-    sites = {site for column in transition.limited for site in transition.sites(transition.space.variables[column])}
-    free = [
-        p for p in survey.profiles if p.motion.variable not in known and not sites & transition.sites(p.motion.variable)
-    ]
-    free = [p for p in free if p.motion.name not in transition.space.names]
-    axes = [axis_of(survey, profile, in_states=False) for profile in stirred_profiles(survey, free, [])[:MOST_STIRRED]]
+    held = [span.variable.name for span in transition.holds or ()]
+    biased = {site for variable in transition.space.variables for site in transition.sites(variable)}
+    free = [p for p in survey.profiles if p.motion.variable.name not in held]
+    free = [p for p in free if not biased & transition.sites(p.motion.variable)]
+    axes = [axis_of(survey, profile) for profile in stirred_profiles(survey, free, [])[:MOST_STIRRED]]
     stirred = [Stirred(axis.motion.bins, axis.heights, axis.lift) for axis in axes]
     return transition.holding(transition.holds or (), stirred)
 
@@ -133,6 +132,14 @@ def waits(states: Microstates, count: int) -> Array | None:
     return np.max([np.minimum(kinetics.wait(a, b), kinetics.wait(b, a)) for a, b in combinations(sets, 2)], axis=0)
 
 
+def _escapes_matter(states: Microstates, inside: Array, wait: float, count: int) -> bool:
+    """Whether the few paths that leave the wells `inside` stay away for so long that they lengthen the wait."""
+    if count > 2:
+        return False
+    start, end = given_sets(states, count)
+    return bool(states.kinetics.wait(start & inside, end)[0] > LONGER * wait)
+
+
 def _too_slow(survey: Survey, partition: Partition, states: Microstates) -> tuple[list[Profile], Array | None]:
     """The motions that split the states but outlast the wait in their well by far, and that wait."""
     count = len(survey.system.regions)
@@ -147,7 +154,10 @@ def _too_slow(survey: Survey, partition: Partition, states: Microstates) -> tupl
         flux, population = states.kinetics.flux[0], states.kinetics.populations[0, waiting].sum()
         leaving = {n: flux[waiting][:, ~own].sum() / population for n, own in home.items()}
         fastest = max(leaving, key=leaving.__getitem__)
-        if MUCH_SLOWER * wait[0] * leaving[fastest] < 1:
+        escapes = wait[0] * leaving[fastest]
+        if escapes < 1 / MUCH_SLOWER**2 or (
+            escapes < 1 / MUCH_SLOWER and not _escapes_matter(states, inside, wait[0], count)
+        ):
             return list(factors.values()), wait
         del factors[fastest]
 

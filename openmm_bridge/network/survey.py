@@ -16,9 +16,9 @@ from openmm_bridge.equilibrium.starts import eased
 from openmm_bridge.equilibrium.walkers import Pace, Replicas
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.mixture import Axis, Mixture
-from openmm_bridge.network.motions import Motion, find_motions
+from openmm_bridge.network.motions import Kind, Motion, find_motions
 from openmm_bridge.network.names import distinct, well_name
-from openmm_bridge.network.wells import NEGLIGIBLE, UNCLIMBED, Profile
+from openmm_bridge.network.wells import UNCLIMBED, Profile
 from openmm_bridge.store import Record, digest
 from openmm_bridge.variables.space import Space
 from openmm_bridge.variables.spans import Span
@@ -30,9 +30,12 @@ WALKERS = {"batched": 128, "openmm": 12}  # in a stream, by engine
 MIN_ROUNDS, MAX_ROUNDS = 4, 40
 CYCLES = 4  # of a round, for each motion
 FEWEST_CYCLES, MOST_CYCLES = 12, 48
-LAST_ROUNDS = (2, 4)  # the lengths of the rounds after the climb, against those within it
+SETTLING_ROUNDS, LONGER = 6, 4  # after the climb: how many at most, and how much longer each is
+SETTLED = 0.5  # kT
 TRANSMISSION = 0.2  # the usual share of the passages over a crest that get from well to well
 BARRIER_FREQUENCY = 20.0  # 1/ps: friction above this slows a crossing
+RARE = 0.003  # the population below which a well matters only if paths pass through it
+RARE_AMIDE = 0.02  # every peptide bond has a trace of cis, which would otherwise be every peptide's slowest motion
 PACE = Pace(turns=4)
 LABEL = "Surveying motions"
 
@@ -54,7 +57,7 @@ class Survey:
 
     def populated(self, profile: Profile) -> Array:
         """Marks the wells that matter in themselves: by their population, or because the user's states lie there."""
-        wells = profile.populations > NEGLIGIBLE
+        wells = profile.populations > (RARE_AMIDE if profile.motion.kind is Kind.AMIDE else RARE)
         if self.system.regions:
             wells[self.homes(profile)] = True
         return wells
@@ -131,6 +134,14 @@ def _still_climbing(axis: Axis, visits: Array) -> bool:
     return bool((unseen & (axis.heights < axis.ceiling)).any())
 
 
+def _shift(before: Axis, after: Axis) -> float:
+    """By how many kT the weight of any populated sixth of a profile has changed."""
+    first, second = (
+        logsumexp(-axis.heights.reshape(6, -1), axis=1) - logsumexp(-axis.heights) for axis in (before, after)
+    )
+    return float(np.abs(first - second)[np.maximum(first, second) > math.log(RARE)].max())
+
+
 def _climb(system: MolecularSystem, motions: list[Motion], rng: np.random.Generator, workplace: Workplace) -> Record:
     axes = []
     for motion in motions:
@@ -146,8 +157,13 @@ def _climb(system: MolecularSystem, motions: list[Motion], rng: np.random.Genera
         mixture, streams, visits = relearn(mixture, moves, streams, cycles, rng, workplace)
         if index + 1 >= MIN_ROUNDS and not any(map(_still_climbing, mixture.axes, visits)):
             break
-    for length in LAST_ROUNDS:
-        mixture, streams, visits = relearn(mixture, moves, streams, length * cycles, rng, workplace)
+    for _ in range(SETTLING_ROUNDS):
+        earlier = mixture
+        mixture, streams, visits = relearn(
+            mixture, moves, streams, max(LONGER * cycles, 2 * MOST_CYCLES), rng, workplace
+        )
+        if max(map(_shift, earlier.axes, mixture.axes)) < SETTLED:
+            break
     workplace.progress(LABEL, 1, 1, "")
     heights = np.array([axis.heights for axis in mixture.axes])
     lifted = np.array([axis.flat & (axis.heights <= axis.ceiling) for axis in mixture.axes])

@@ -1,4 +1,4 @@
-"""The control and the rate of a transition, with every other motion held, averaged over or resolved as its time asks."""
+"""The control and the rate of a transition, with each other motion held, averaged over or resolved."""
 
 import math
 from collections.abc import Callable
@@ -99,14 +99,14 @@ class _Work:
     workplace: Workplace
 
     def _of_a_step(self, sampled: Sampled, passage: Passage) -> Ensemble:
-        step = transition_of(passage.chief_step(), sampled.tally)
+        step = transition_of(passage.chief_step(sampled.direct_steps(passage.step.factor)), sampled.tally)
         if step is None:
             raise NotConvergedError("The network's walkers have left no frame in an intermediate. Try another --seed.")
         seeds = np.concatenate([self.controlled.first_batch().x, self.survey.frames.x])
         paths = sample_ensemble(stirring(self.survey, step), seeds, None, self.settings, self.seed, self.workplace)
         sides = passage.states.kinetics.among(passage.ends).populations
         constant, kt = jackknife(sides[:, END] / sides[:, START]), step.bath.kt
-        whole = {
+        whole: dict[str, Any] = {
             "rate": passage.rate(),
             "reverse_rate": passage.rate(backward=True),
             "free_energy_difference": Estimate(-kt * math.log(constant.value), kt * constant.relative_error),
@@ -125,7 +125,7 @@ class _Work:
         paths = _with_bursts(paths, longest, self.settings.precision, self.seed)
         if passage is None:
             return Ensemble(**vars(paths))
-        rates = {
+        rates: dict[str, Any] = {
             name: replace(rate, clustering=rate.clustering.times(passage.rate(backward).clustering))
             for name, rate, backward in (("rate", paths.rate, False), ("reverse_rate", paths.reverse_rate, True))
         }
@@ -170,7 +170,7 @@ def exact_ensemble(
         while roles != earlier:
             separation = separate(survey, roles, question, SHORTEST, False, settings, seed, workplace)
             held, sampled = transition.holding(separation.system.holds or ()), separation.sampled
-            ensemble = work.answer(held, sampled, sampled and _passage(transition, sampled.states))
+            ensemble = work.answer(held, sampled, _passage(transition, sampled.states) if sampled else None)
             wait = 1e3 * ensemble.rate.mean_wait.value
             earlier, roles = roles, roles.reconciled(roles_for(survey, wait, MARGIN))
         ensemble = replace(ensemble, held=held_motions(survey, held))
@@ -182,17 +182,17 @@ def exact_ensemble(
 
 def slowest_ensemble(
     whole: WholeNetwork,
-    step: Step,
     transition: Transition,
     controlled: ControlledPaths,
     settings: EnsembleSettings,
     seed: int,
     workplace: Workplace,
 ) -> Ensemble:
-    """The same for a step of a network that is known already. `transition` is that step, with what is held."""
+    """The same for a transition between two wells of a network that is known already, with what that holds."""
     assert whole.sampled
+    step = whole.step_of(transition)
     work = _Work(whole.survey, controlled, settings, seed, workplace)
     with limited_to(workplace.threads):
-        ensemble = work.answer(transition, whole.sampled, Passage(whole.sampled.states, step))
+        ensemble = work.answer(transition, whole.sampled, Passage(whole.sampled.states, step) if step else None)
     checks = [*ensemble.checks, *whole.network.checks]
     return replace(ensemble, held=whole.network.held, network=whole.network, checks=checks)

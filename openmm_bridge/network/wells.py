@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from openmm_bridge.variables.spans import Span
 
 SHORTEST_LIFE = 5.0  # ps. A well that is left sooner is part of its neighbour
 CORE = 2.5  # kT above its bottom, up to which a well's core reaches
-NEGLIGIBLE = 1e-3  # the population below which a well or a state matters only if paths pass through it
+NEGLIGIBLE = 1e-3  # the population below which a state matters only if paths pass through it
 UNCLIMBED = 300.0  # kT: stands for the height of a bin that walkers did not reach
 
 
@@ -37,7 +38,7 @@ class Gap:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """exp(−heights) is the chance of each bin, and `attempts` × that chance is roughly the flux over a crest, per ps."""
+    """exp(−heights) is the chance of each bin. At a crest, `attempts` times that is roughly the flux, per ps."""
 
     motion: Motion
     heights: Array
@@ -50,7 +51,7 @@ class Profile:
     def _basins(self, crests: list[int]) -> list[tuple[int, int]]:
         """The crests on both sides of each basin. On a circle, bins are counted on past the last."""
         bounds = [*crests, crests[0] + BINS] if self.motion.periodic else [-1, *crests, BINS]
-        return list(zip(bounds[:-1], bounds[1:], strict=True))
+        return list(pairwise(bounds))
 
     def _mass(self, left: int, right: int) -> float:
         return float(np.exp(-self.heights[np.arange(left + 1, right) % BINS]).sum())
@@ -150,7 +151,7 @@ class Profile:
         if len(marked) < 2:
             return []
         ends = [*marked, marked[0] + len(wells)] if self.motion.periodic else marked
-        ways = [[self.gaps[k % len(wells)] for k in range(a, b)] for a, b in zip(ends[:-1], ends[1:], strict=True)]
+        ways = [[self.gaps[k % len(wells)] for k in range(a, b)] for a, b in pairwise(ends)]
         if self.motion.periodic:
             ways.pop(int(np.argmax([max(gap.height for gap in way) for way in ways])))
         return [gap for way in ways for gap in way]

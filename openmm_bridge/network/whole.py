@@ -12,7 +12,7 @@ from openmm_bridge.errors import InputError
 from openmm_bridge.kinetics.estimators import Estimate
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.assembly import assemble, cooled, held_motions, surveyed_motions
-from openmm_bridge.network.choice import MOST_STATES, ROUGH, SHORTEST, default_threshold, fitting, round_time
+from openmm_bridge.network.choice import MOST_STATES, SHORTEST, default_threshold, resolved_motions, round_time
 from openmm_bridge.network.hard_steps import Step
 from openmm_bridge.network.lumping import Lumping, main_edges
 from openmm_bridge.network.markov import Kinetics, jackknife
@@ -29,8 +29,10 @@ from openmm_bridge.units import positive
 from openmm_bridge.workers import Workplace, limited_to
 
 LEAST_THRESHOLD = 5.0  # ps
+COARSER = 1.5  # than a rate's precision, is that of a network's slowest relaxation
+LASTING = 1e6  # ps
 UNJOINED = 0.01  # of the population, that may lie in states which no path has yet joined to the others
-TIMESCALES, TIMESCALE_ERROR = 3, 0.07  # the slowest are wished this precise
+TIMESCALES, TIMESCALE_ERROR = 3, 0.1  # the slowest are wished this precise
 EDGE_ERROR = 0.2  # and the main edges of states of at least
 COMMON = 0.01  # this population
 
@@ -68,15 +70,12 @@ def _whole(slower_than: float, given: int, states: Microstates) -> Finding:
     return Finding(times[0], max(*efforts, edge_effort(lumping.kinetics)))
 
 
-def _asked_for(survey: Survey, slowest_first: list[Profile], slower_than: float) -> list[Profile]:
-    noticed = [profile for profile in slowest_first if survey.time(profile) > slower_than / ROUGH]
-    chosen = fitting(survey, noticed, MOST_STATES, [])
-    if len(chosen) < len(noticed) and (left_out := survey.time(noticed[len(chosen)])) > slower_than:
+def _check_size(survey: Survey, left_out: list[Profile], slower_than: float) -> None:
+    if left_out and (time := survey.time(left_out[0])) > slower_than:
         raise InputError(
             f"The motions slower than {slower_than:g} ps make over {MOST_STATES} states, which is the limit. "
-            f'Ask for those slower than "{round_time(2 * left_out):g} ps", or leave the time to be chosen.'
+            f'Ask for those slower than "{round_time(2 * time):g} ps", or leave the time to be chosen.'
         )
-    return chosen
 
 
 @dataclass(frozen=True)
@@ -104,6 +103,15 @@ class WholeNetwork:
         heavier = means > 0 if weights[means > 0].sum() >= weights.sum() / 2 else means <= 0
         return Step(factor, (int((weights * heavier).argmax()), int((weights * np.square(means) * ~heavier).argmax())))
 
+    def step_of(self, transition: Transition) -> Step | None:
+        """The step whose wells have the names of a transition's states."""
+        assert self.sampled
+        for index, factor in enumerate(self.sampled.partition.factors):
+            names = [factor.label([well]) for well in range(len(factor.wells))]
+            if {transition.start.name, transition.end.name} <= set(names):
+                return Step(index, (names.index(transition.start.name), names.index(transition.end.name)))
+        return None
+
     def transition_of(self, step: Step) -> Transition:
         """The step as a two-state question, between the most populated states that have its wells."""
         assert self.sampled and self.lumping
@@ -120,16 +128,23 @@ def _one_state(survey: Survey, system: MolecularSystem, slower_than: float, seed
     return WholeNetwork(Network(system, states, slower_than, motions, held, kinetics), survey)
 
 
+def _stays(survey: Survey, profile: Profile) -> bool:
+    """Whether a motion is held: its barrier is beyond reach, or it takes long to leave its only populated well."""
+    home = int(survey.homes(profile)[0])
+    only_home = np.flatnonzero(survey.populated(profile)).tolist() == [home] and len(profile.wells) > 1
+    return survey.barrier(profile) > UNCLIMBED / 2 or (only_home and profile.lifetime(home) > LASTING)
+
+
 def _from_one_structure(
     survey: Survey, slower_than: float | None, settings: EnsembleSettings, seed: int, workplace: Workplace
 ) -> WholeNetwork:
-    blocked = [profile for profile in survey.profiles if survey.barrier(profile) > UNCLIMBED / 2]
+    blocked = [profile for profile in survey.profiles if _stays(survey, profile)]
     system = holding(survey, survey.system, blocked)
     slowest_first = sorted((p for p in survey.profiles if p not in blocked), key=survey.time, reverse=True)
-    if slower_than is None:
-        slower_than, chosen = default_threshold(survey, slowest_first)
-    else:
-        chosen = _asked_for(survey, slowest_first, slower_than)
+    asked, slower_than = slower_than is not None, slower_than or default_threshold(survey, slowest_first)
+    chosen = resolved_motions(survey, slowest_first, slower_than)
+    if asked:
+        _check_size(survey, slowest_first[len(chosen) :], slower_than)
     if not chosen:
         return _one_state(survey, system, slower_than, seed)
     partition = Partition(system, [Factor.of_motion(survey, p) for p in survey.profiles if p in chosen])
@@ -152,7 +167,8 @@ def _among_states(
     question, roles = partial(_whole, slower_than, given), roles_for(survey, rough_wait(survey), MARGIN**2)
     while True:
         sampled = separate(survey, roles, question, slower_than, True, settings, seed, workplace).sampled
-        assert sampled and (wait := waits(sampled.states, given)) is not None
+        wait = waits(sampled.states, given) if sampled else None
+        assert sampled and wait is not None
         earlier, roles = roles, roles.reconciled(roles_for(survey, float(wait[0]), MARGIN))
         if roles == earlier:
             break
@@ -178,6 +194,7 @@ def whole_network(
         raise InputError("A network cannot be sampled in a periodic box. Use implicit solvent, or name a [transition].")
     with limited_to(workplace.threads):
         survey = survey_motions(system, seed, workplace)
+        settings = settings.model_copy(update={"precision": COARSER * settings.precision})
         return (_among_states if system.regions else _from_one_structure)(
             survey, slower_than, settings, seed, workplace
         )

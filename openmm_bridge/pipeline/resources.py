@@ -2,8 +2,8 @@
 
 from openmm_bridge.dynamics.langevin import Engine
 from openmm_bridge.files.capacity import Needs
+from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.settings import SHORTEST_HORIZON, StageSettings
-from openmm_bridge.transition import Transition
 
 EXACT_FRAMES = 40  # stored for an exact path, with those that thinning later drops
 BYTES_PER_PATH = 400  # of the tables that stay in memory
@@ -15,18 +15,18 @@ def _ensemble_walkers(settings: StageSettings) -> int:
     return settings.ensemble.streams * settings.ensemble.walkers
 
 
-def _path_steps(transition: Transition, horizon: float | None) -> float:
-    return (horizon or transition.horizon or SHORTEST_HORIZON) / transition.bath.timestep
+def _path_steps(system: MolecularSystem, horizon: float | None) -> float:
+    return (horizon or system.horizon or SHORTEST_HORIZON) / system.bath.timestep
 
 
 def needs(
-    transition: Transition, settings: StageSettings, stages: tuple[str, ...], threads: int, horizon: float | None
+    system: MolecularSystem, settings: StageSettings, stages: tuple[str, ...], threads: int, horizon: float | None
 ) -> Needs:
     """The memory and disk for `stages`. While the horizon is still to be chosen, this is the least they can need."""
     training, sampling, ensemble = settings.training, settings.sampling, settings.ensemble
-    frame_bytes = 24 * transition.system.getNumParticles()
-    steps = _path_steps(transition, horizon)
-    path_bytes = steps / transition.frame_steps * frame_bytes
+    frame_bytes = 24 * system.system.getNumParticles()
+    steps = _path_steps(system, horizon)
+    path_bytes = steps / system.frame_steps * frame_bytes
     memory, disk = [0.0], 0.0
     if "train" in stages:
         memory.append(training.paths * (steps * frame_bytes + 4 * path_bytes))
@@ -42,7 +42,7 @@ def needs(
 
 
 def time_line(
-    transition: Transition,
+    system: MolecularSystem,
     settings: StageSettings,
     engine: Engine,
     stages: tuple[str, ...],
@@ -51,8 +51,8 @@ def time_line(
 ) -> str:
     """How long `stages` will roughly take, as a line for the user."""
     training, sampling, ensemble = settings.training, settings.sampling, settings.ensemble
-    steps = _path_steps(transition, horizon)
-    cycle = 4 * transition.frame_steps + 7
+    steps = _path_steps(system, horizon)
+    cycle = 4 * system.frame_steps + 7
     work = 0.0  # steps of one replica
     if "train" in stages:
         work += training.paths * (3.5 * training.rounds * steps + 5 * training.equilibration * cycle)

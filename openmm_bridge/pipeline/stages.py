@@ -1,37 +1,34 @@
 """Running a job's stages into a folder. Each stage resumes from what the folder holds."""
 
 import hashlib
-import shutil
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from openmm_bridge.control.molecular import Control
-from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
-from openmm_bridge.errors import InputError, NotConvergedError
+from openmm_bridge.control.sampling import ControlledPaths
+from openmm_bridge.errors import InputError
 from openmm_bridge.files.capacity import check_fit
-from openmm_bridge.files.folder import SUMMARY, RunFolder, write_text
-from openmm_bridge.files.joined import JoinedStore
-from openmm_bridge.files.trajectories import write_paths, write_structures
+from openmm_bridge.files.folder import RunFolder, write_text
+from openmm_bridge.files.trajectories import write_structures
+from openmm_bridge.inputs import quantities
 from openmm_bridge.inputs.job import Job
-from openmm_bridge.kinetics.checks import EnsembleNotConvergedError
-from openmm_bridge.network.two_states import Ensemble, exact_ensemble, train
-from openmm_bridge.pipeline import resources, summary
+from openmm_bridge.network.result import Network
+from openmm_bridge.network.two_states import Ensemble
+from openmm_bridge.network.whole import threshold_in_ps
+from openmm_bridge.pipeline import resources
+from openmm_bridge.pipeline.molecular import MolecularRun
 from openmm_bridge.pipeline.sde_resources import sde_needs, sde_time_line
 from openmm_bridge.report.page import write_report
 from openmm_bridge.sde import run as sde
 from openmm_bridge.sde.job import SdeJob
 from openmm_bridge.settings import STAGES, StageSettings
-from openmm_bridge.store import atomic, is_whole, nest, write_record
+from openmm_bridge.store import is_whole
+from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace, limited_to
-
-USEFUL_HITS = 0.8
-_ENSEMBLE_FILES = ("paths.h5", "paths.csv", "free_energy.npz", "transition_states_*.pdb")
 
 
 @dataclass(frozen=True)
@@ -44,10 +41,12 @@ class Request:
     paths: int | None = None
     precision: float | None = None
     control: Path | None = None  # a saved control to use in place of training
+    slower_than: str | None = None  # such as "40 ps": wells that interconvert faster are one state of a network
 
     @property
     def stages(self) -> tuple[str, ...]:
-        return STAGES[: STAGES.index(self.last_stage) + 1]
+        """Those of a transition. The stage "network" comes before them all."""
+        return () if self.last_stage == "network" else STAGES[: STAGES.index(self.last_stage) + 1]
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,7 @@ class Results:
     control: Control | None = None
     controlled: ControlledPaths | None = None
     ensemble: Ensemble | None = None
+    network: Network | None = None
 
 
 def _digest(content: bytes) -> str:
@@ -92,156 +92,70 @@ def _save_job(job: Job, folder: RunFolder, say: Callable[[str], None]) -> None:
         folder.remember(job=_digest(saved.read_bytes()))
 
 
-class _MolecularRun:
-    def __init__(
-        self,
-        job: Job,
-        settings: StageSettings,
-        seed: int,
-        folder: RunFolder,
-        workplace: Workplace,
-        say: Callable[[str], None],
-    ) -> None:
-        self.say = say
-        self.transition, self.settings, self.seed, self.folder = job.transition, settings, seed, folder
-        self.store = JoinedStore(folder.store().folder)
-        self.workplace = replace(workplace, store=self.store)
-        self.began = time.monotonic()
+def _slower_than(request: Request, settings: StageSettings, folder: RunFolder) -> float | None:
+    """In ps."""
+    if (text := request.slower_than or settings.network.slower_than) is None:
+        return folder.earlier("slower_than_ps", None)
+    return threshold_in_ps(quantities.DURATION.parse(text, "slower_than"))
 
-    def _record(self, stage: str, problems: list[str], **sections: Any) -> None:
-        began, self.began = self.began, time.monotonic()
-        self.folder.record(stage, self.began - began, problems, **sections)
 
-    def check_fit(self, stages: tuple[str, ...], horizon: float | None) -> None:
-        """Refuse `stages` if this machine cannot hold them at this horizon."""
-        need = resources.needs(self.transition, self.settings, stages, self.workplace.threads, horizon)
-        check_fit(need, self.folder.path)
-
-    def train(self, given: Control | None, stages: tuple[str, ...]) -> Control:
-        saved = self.folder.path / "control.npz"
-        if is_whole(saved):
-            control = Control.load(saved, self.transition)
-        else:
-            control = given or train(
-                self.transition,
-                self.settings.training,
-                seed=self.seed,
-                workplace=self.workplace,
-                check_horizon=partial(self.check_fit, stages),
-            )
-            control.save(saved)
-        problems = []
-        if control.best_hits < USEFUL_HITS:
-            problems.append(
-                f"Training stalled: at best {control.best_hits:.0%} of controlled paths reach "
-                f"{self.transition.end.name} within {control.horizon:g} ps. The exact paths do not depend on that."
-            )
-        self._record(
-            "train", problems, job=summary.of_transition(self.transition), training=summary.of_control(control)
-        )
-        return control
-
-    def sample(self, control: Control) -> ControlledPaths:
-        # Format version 1 kept its batches under a bare name. The folder's identity says that they are this run's.
-        unkeyed = self.store.folder / "controlled"
-        keyed = self.store.folder / batch_folder(control, self.settings.sampling, self.seed)
-        if unkeyed.is_dir() and not keyed.exists():
-            unkeyed.rename(keyed)
-        paths = sample(self.transition, control, None, self.settings.sampling, seed=self.seed, workplace=self.workplace)
-        columns = {"reactive": paths.reactive.astype(int), "log_weight": paths.log_weights}
-        with self.store.joining("controlled.h5", paths.selection):
-            write_paths(self.folder.path / "controlled", paths, columns, paths.frame_log_weights())
-        self.folder.remember(controlled_paths=len(paths))
-        self._record("sample", [], controlled=summary.of_controlled(paths))
-        return paths
-
-    def _set_aside_version_1(self) -> None:
-        """Keep a copy of the exact paths and the rate of format version 1, whose batches cannot be continued."""
-        path, kept = self.folder.path, self.folder.path / "version-1"
-        earlier = self.folder.summary.get("ensemble")
-        if earlier and "transient_ps" not in earlier:
-            for file in (file for pattern in (*_ENSEMBLE_FILES, SUMMARY) for file in path.glob(pattern)):
-                if not (kept / file.name).exists():
-                    with atomic(kept / file.name) as scratch:
-                        shutil.copyfile(file, scratch)
-            self.say(f"The exact paths are computed afresh. Those of the earlier release are kept in {kept}.")
-
-    def ensemble(self, controlled: ControlledPaths) -> Ensemble | None:
-        settings, path = self.settings.ensemble, self.folder.path
-        self._set_aside_version_1()
-        try:
-            ensemble = exact_ensemble(self.transition, controlled, settings, seed=self.seed, workplace=self.workplace)
-        except NotConvergedError as error:
-            checks = summary.of_checks(error.checks) if isinstance(error, EnsembleNotConvergedError) else None
-            self._record("ensemble", [str(error)], ensemble=None, rate=None, reverse_rate=None, checks=checks)
-            with self.store.joining("paths.h5", {}):
-                for file in (file for pattern in _ENSEMBLE_FILES for file in path.glob(pattern)):
-                    file.unlink()
-            return None
-        columns = {"duration_ps": ensemble.durations.round(9), "group": ensemble.groups, "channel": ensemble.channel_of}
-        with self.store.joining("paths.h5", ensemble.selection):
-            write_paths(path / "paths", ensemble, columns)
-        surface, names = ensemble.surface, self.transition.space.names
-        arrays = nest("centres", {str(names.index(name)): value for name, value in surface.centres.items()})
-        arrays |= nest("profile", {str(names.index(name)): value for name, value in surface.profiles.items()})
-        arrays |= nest(
-            "plane", {f"{names.index(a)}-{names.index(b)}": value for (a, b), value in surface.planes.items()}
-        )
-        write_record(path / "free_energy.npz", arrays)
-        files = {path / f"transition_states_{n}.pdb": x for n, x in enumerate(ensemble.transition_states()) if len(x)}
-        for file, frames in files.items():
-            write_structures(file, self.transition, frames)
-        for file in set(path.glob(_ENSEMBLE_FILES[-1])) - set(files):
-            file.unlink()
-        self.folder.remember(paths=settings.n_paths, precision=settings.precision)
-        self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **summary.of_ensemble(ensemble))
-        return ensemble
+def _identity(job: Job, settings: StageSettings, request: Request, folder: RunFolder) -> dict[str, Any]:
+    """What must stay the same for a run to go on in its folder."""
+    identity = {
+        "job": job.system.fingerprint(),
+        "seed": _seed(request, folder),
+        "[training] table": settings.training.model_dump(exclude={"device"}, exclude_defaults=True),
+        "[sampling] table": settings.sampling.model_dump(exclude={"n_paths"}, exclude_defaults=True),
+    }
+    has_control = is_whole(folder.path / "control.npz")
+    if request.control:
+        if not (has_control and (folder.path / "control.npz").read_bytes() == request.control.read_bytes()):
+            identity["control"] = _digest(request.control.read_bytes())
+    elif "control" in folder.manifest.get("identity", {}) and not has_control:
+        raise InputError(f"The run in {folder.path} was started with --control: give that control again.")
+    return identity
 
 
 def _run_molecule(
     job: Job, folder: RunFolder, request: Request, workplace: Workplace, say: Callable[[str], None]
 ) -> Results:
     job = job.as_run(folder.manifest.get("identity", {}).get("job"))
-    if job.transition is job.former:
+    if job.system is job.former:
         say("Note: This run keeps the impropers that it began with, which follow the sorted atoms and not your file.")
-    transition, settings, seed = job.transition, _settings(job, request, folder), _seed(request, folder)
-    given = Control.load(request.control, transition) if request.control else None
-    has_control = is_whole(folder.path / "control.npz")
-    identity = {
-        "job": transition.fingerprint(),
-        "seed": seed,
-        "[training] table": settings.training.model_dump(exclude={"device"}, exclude_defaults=True),
-        "[sampling] table": settings.sampling.model_dump(exclude={"n_paths"}, exclude_defaults=True),
-    }
-    if request.control:
-        identity["control"] = _digest(request.control.read_bytes())
-        if has_control and (folder.path / "control.npz").read_bytes() == request.control.read_bytes():
-            del identity["control"]
-    elif "control" in folder.manifest.get("identity", {}) and not has_control:
-        raise InputError(f"The run in {folder.path} was started with --control: give that control again.")
-    stages = request.stages[1:] if given or has_control else request.stages
-    horizon = given.horizon if given else None
-    run = _MolecularRun(job, settings, seed, folder, workplace, say)
+    system, settings = job.system, _settings(job, request, folder)
+    given = Control.load(request.control, job.transition) if request.control else None
+    identity = _identity(job, settings, request, folder)
+    stages = request.stages[1:] if given or is_whole(folder.path / "control.npz") else request.stages
+    horizon, slower_than = given.horizon if given else None, _slower_than(request, settings, folder)
+    run = MolecularRun(system, settings, slower_than, identity["seed"], folder, workplace, say)
     run.check_fit(stages, horizon)
     with folder.claimed(identity):
         _save_job(job, folder, say)
-        write_structures(folder.path / "topology.pdb", transition, transition.structures[:1])
-        say(f"Engine: {transition.engine.name}; {transition.engine.reason}")
+        folder.remember(slower_than_ps=slower_than)
+        write_structures(folder.path / "topology.pdb", system, system.structures[:1])
+        say(f"Engine: {system.engine.name}; {system.engine.reason}")
         if not folder.summary["seconds"]:
-            say(resources.time_line(transition, settings, transition.engine, stages, workplace.threads, horizon))
-        control = run.train(given, stages)
-        run.check_fit(request.stages[1:], control.horizon)
-        controlled = run.sample(control) if "sample" in request.stages else None
-        ensemble = run.ensemble(controlled) if controlled and "ensemble" in request.stages else None
+            say(resources.time_line(system, settings, system.engine, stages, workplace.threads, horizon))
+        transition = system if isinstance(system, Transition) and request.stages else None
+        whole = None if transition else run.network()
+        if whole and request.stages:
+            transition = run.slowest(whole)
+        control = controlled = ensemble = None
+        if transition:
+            control = run.train(transition, given, stages)
+            run.check_fit(request.stages[1:], control.horizon)
+            controlled = run.sample(control) if "sample" in request.stages else None
+            ensemble = run.ensemble(transition, controlled) if controlled and "ensemble" in request.stages else None
         write_report(folder.path)
-    return Results(folder.summary, folder.problems, control, controlled, ensemble)
+    network = whole.network if whole else ensemble.network if ensemble else None
+    return Results(folder.summary, folder.problems, control, controlled, ensemble, network)
 
 
 def _run_sde(
     job: SdeJob, folder: RunFolder, request: Request, workplace: Workplace, say: Callable[[str], None]
 ) -> Results:
-    if request.control or request.precision:
-        raise InputError("--control and --precision apply to molecules, not to an SDE job.")
+    if request.control or request.precision or request.slower_than or not request.stages:
+        raise InputError("--control, --precision and networks apply to molecules, not to an SDE job.")
     seed, stages = _seed(request, folder), request.stages[:2]
     count = max(request.controlled_paths or request.paths or job.n_paths, folder.earlier("paths", 0))
     check_fit(sde_needs(job, count, workplace.threads), folder.path)

@@ -1,7 +1,9 @@
 """Results as the plain data of summary.json."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import permutations
 from typing import Any
 
 from openmm import unit
@@ -9,25 +11,31 @@ from openmm import unit
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths
 from openmm_bridge.kinetics.checks import Check
-from openmm_bridge.kinetics.ensemble import Ensemble
 from openmm_bridge.kinetics.estimators import Rate
-from openmm_bridge.transition import Transition
+from openmm_bridge.molecular_system import MolecularSystem
+from openmm_bridge.network.result import MEASURED, Network
+from openmm_bridge.network.two_states import Ensemble
+from openmm_bridge.variables.space import Space
+
+MOST_PASSAGES = 12  # the most populated states, between which passage times are listed
 
 
-def of_transition(transition: Transition) -> dict[str, Any]:
-    space, bath = transition.space, transition.bath
+def _of_variables(space: Space) -> list[dict[str, Any]]:
     units = {unit.radian: "rad", unit.nanometer: "nm"}
+    return [{"name": v.name, "unit": units.get(v.unit, ""), "period": v.period} for v in space.variables]
+
+
+def of_system(system: MolecularSystem) -> dict[str, Any]:
+    space, bath = system.space, system.bath
+    ranges = [{space.names[c]: [low, low + w] for c, (low, w) in region.bounds.items()} for region in system.regions]
     return {
         "temperature_kelvin": bath.temperature,
         "friction_per_ps": bath.friction,
         "timestep_ps": bath.timestep,
-        "engine": transition.engine.name,
-        "avoided_states": len(transition.avoided),
-        "variables": [{"name": v.name, "unit": units.get(v.unit, ""), "period": v.period} for v in space.variables],
-        "states": [
-            {"name": state.name, "ranges": {space.names[c]: [low, low + w] for c, (low, w) in region.bounds.items()}}
-            for state, region in zip(transition.states, transition.regions, strict=True)
-        ],
+        "engine": system.engine.name,
+        "avoided_states": len(system.avoided),
+        "variables": _of_variables(space),
+        "states": [{"name": s.name, "ranges": own} for s, own in zip(system.states, ranges or [{}], strict=True)],
     }
 
 
@@ -49,7 +57,9 @@ def of_rate(rate: Rate) -> dict[str, Any]:
         "per_second": rate.per_second,
         "standard_error": rate.standard_error,
         "interval_95": rate.interval,
-        "mfpt_ns": rate.mfpt.value_in_unit(unit.nanosecond),
+        "mfpt_ns": rate.mean_wait.value,
+        "mfpt_standard_error_ns": rate.mean_wait.standard_error,
+        "mfpt_interval_95_ns": rate.mean_wait.interval(rate.groups),
     }
 
 
@@ -63,6 +73,36 @@ def of_checks(checks: list[Check]) -> list[dict[str, Any]]:
         }
         for c in checks
     ]
+
+
+def _passages(network: Network) -> Iterator[dict[str, Any]]:
+    for source, target in permutations(range(min(len(network.states), MOST_PASSAGES)), 2):
+        if (rate := network.rate(source, target)).mean_wait.relative_error <= MEASURED:
+            routes = [asdict(route) for route in network.routes(source, target)] if source < target else None
+            yield {"from": source, "to": target, **of_rate(rate)} | ({"routes": routes} if routes else {})
+
+
+def of_network(network: Network) -> dict[str, Any]:
+    states = [
+        {"name": state.name, "population": state.population.value, "standard_error": state.population.standard_error}
+        | {key: name for key in ("copy_of", "mirror_of") if (name := getattr(state, key))}
+        for state in network.states
+    ]
+    edges = [
+        {"from": i, "to": j, "per_second": rate.value, "standard_error": rate.standard_error}
+        for (i, j), rate in network.edges.items()
+    ]
+    return {
+        "slower_than_ps": network.slower_than,
+        "motions": [asdict(motion) for motion in network.motions],
+        "variables": _of_variables(network.space) if network.space else [],
+        "states": states,
+        "rates_per_second": network.rates_per_second.tolist(),
+        "edges": edges,
+        "timescales_ns": [time.value for time in network.timescales],
+        "timescale_standard_errors_ns": [time.standard_error for time in network.timescales],
+        "passages": list(_passages(network)),
+    }
 
 
 def of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
@@ -80,9 +120,12 @@ def of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
             "mean_duration_ps": asdict(ensemble.mean_duration),
             "free_energy_difference_kj_per_mol": asdict(ensemble.free_energy_difference),
             "channels": channels,
+            "step": ensemble.step,
             "history": [{"batches": batches, **of_rate(rate)} for batches, rate in ensemble.history],
         },
         "rate": of_rate(ensemble.rate),
         "reverse_rate": of_rate(ensemble.reverse_rate),
         "checks": of_checks(ensemble.checks),
+        "held": [asdict(motion) for motion in ensemble.held],
+        "network": ensemble.network and of_network(ensemble.network),
     }

@@ -1,4 +1,4 @@
-"""A job from two structures alone."""
+"""A job from structures alone."""
 
 import os
 import tempfile
@@ -90,7 +90,7 @@ def _question(choice: _Choice, names: Sequence[str], ranges: Sequence[Ranges]) -
 
 def propose_job(
     start: Path,
-    end: Path,
+    end: Path | None = None,
     *,
     forcefield: list[str] | None = None,
     temperature: str | None = None,
@@ -98,13 +98,18 @@ def propose_job(
 ) -> Job:
     """Choose variables and states for the change from one structure to another. The same seed gives the same job.
 
+    With no `end`, the job asks for the network of the structure's slow motions.
+
     `forcefield` names force-field files, a prmtop or System XML. Without it, the model is Amber ff14SB in OBC2 implicit
     solvent, or in TIP3P if the files hold water. A structure that lies off its basin is relaxed into it.
     """
-    paths = [Path(start), Path(end)]
-    system = system_table(forcefield or [], paths[0])
+    system = system_table(forcefield or [], Path(start))
     dynamics = DynamicsTable() if temperature is None else DynamicsTable(temperature=temperature)
-    kelvin = temperature_of(dynamics)
+    physics = {"system": system.model_dump(exclude_none=True), "dynamics": dynamics.model_dump(exclude_none=True)}
+    if end is None:
+        job = parse_job(physics | {"states": {Path(start).stem: {"structure": str(start)}}}, Path("job.toml"))
+        return replace(job, source=None)
+    paths, kelvin = [Path(start), Path(end)], temperature_of(dynamics)
     names = [path.stem for path in paths] if paths[0].stem != paths[1].stem else ["start", "end"]
 
     def simulate(files: Sequence[Path]) -> Runs | None:
@@ -117,7 +122,6 @@ def propose_job(
         homes = home_angles(choice.slow, choice.runs)
         symmetry = find_symmetry(homes, choice.runs)
         question = _question(choice, names, state_ranges(homes, symmetry))
-        physics = {"system": system.model_dump(exclude_none=True), "dynamics": dynamics.model_dump(exclude_none=True)}
         job = parse_job(physics | question, Path("job.toml"))
     described = [line.replace(scratch + os.sep, "") for line in job.lines]
     lines = [*wording.account(choice.slow, symmetry, choice.runs), *choice.notes, *described]

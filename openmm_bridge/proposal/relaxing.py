@@ -1,15 +1,15 @@
 """Structures that lie off their basins, and files that hold them relaxed."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from openmm import app, unit
+from openmm import app
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.inputs.readers import PDBX_SUFFIXES
+from openmm_bridge.inputs.writing import structure_text
 from openmm_bridge.proposal.basins import Arc
 from openmm_bridge.proposal.runs import Runs, Trace
 from openmm_bridge.proposal.torsions import Kind
@@ -51,12 +51,8 @@ def relaxed(runs: Runs, n: int) -> Array:
 def write_relaxed(runs: Runs, n: int, source: Path, folder: Path) -> Path:
     """Write structure `n` relaxed, with its atoms in the System's order, and return the path."""
     writer, suffix = (app.PDBxFile, ".cif") if source.suffix.lower() in PDBX_SUFFIXES else (app.PDBFile, ".pdb")
-    text = io.StringIO()
-    writer.writeFile(runs.pair.model.topology, relaxed(runs, n) * unit.nanometer, text, keepIds=True)
-    # Without its date, the file is the same whenever the proposal is repeated.
-    lines = [line for line in text.getvalue().splitlines(keepends=True) if "CREATED WITH OPENMM" not in line.upper()]
     path = folder / f"{source.stem}-relaxed{suffix}"
     if path.exists():  # the two files have one name
         path = path.with_stem(f"{path.stem}-2")
-    path.write_text("".join(lines), encoding="utf-8")
+    path.write_text(structure_text(runs.pair.model.topology, relaxed(runs, n), writer), encoding="utf-8")
     return path

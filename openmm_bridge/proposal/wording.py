@@ -128,5 +128,3 @@ def account(slow: Sequence[Trace], symmetry: Symmetry | None, runs: Runs) -> Ite
     in_small_rings = [trace for trace in slow if trace.torsion.kind is Kind.SMALL_RING]
     if len(in_small_rings) > 1:
         yield "A state needs all its ring's ranges at once, so a shape on the way, such as a twist-boat, is in neither"
-    if len(slow) - len(in_small_rings) + bool(in_small_rings) > 1:
-        yield "Several slow torsions differ. If paths stall after turning only some, run one step at a time."

@@ -10,12 +10,14 @@ from matplotlib.figure import Figure
 
 from openmm_bridge.equilibrium.axes import Axes
 from openmm_bridge.errors import InputError
-from openmm_bridge.files.folder import write_text
+from openmm_bridge.files.folder import NETWORK, write_text
+from openmm_bridge.files.network import DRAWING
 from openmm_bridge.files.reading import SavedRun
 from openmm_bridge.report import figures
+from openmm_bridge.report.figures_network import NetworkDrawing
 from openmm_bridge.report.figures_paths import Landscape
-from openmm_bridge.report.paths import Axis, Sample, molecule, sample_bridges, sample_paths
-from openmm_bridge.report.verdict import findings
+from openmm_bridge.report.paths import Axis, Sample, edge_clips, molecule, sample_bridges, sample_paths
+from openmm_bridge.report.verdict import findings, motion_time, relaxation_times, time_text
 from openmm_bridge.store import atomic, read_record
 
 SDE_DIMENSIONS = 6  # that the player shows
@@ -44,6 +46,9 @@ def _verdict(run: SavedRun, problems: list[str]) -> dict[str, str]:
             return {"tone": "caution", "text": f"The {answer} passed every check, but the run has a warning."}
         noun = summary["density"]["kind"] if answer == "density" else answer
         return {"tone": "good", "text": f"Converged: the {noun} passed every check."}
+    if "network" in summary and not problems and "training" not in summary:
+        slow = len(summary["network"]["states"]) > 1
+        return {"tone": "good", "text": "Converged: the network passed every check." if slow else "No motion is slow."}
     noun = "rate" if run.is_molecule else "result"
     if problems:
         return {"tone": "bad", "text": f"Not converged: this run gives no {noun}."}
@@ -76,14 +81,29 @@ def _molecule_parts(run: SavedRun, notes: list[str]) -> Parts:
         "durations": figures.durations(exact, controlled, run.transition.frame_interval),
         "weights": figures.weights(controlled) if controlled else None,
     }
+    clips = [clip for sample in reversed(samples.values()) for clip in sample.clips]
+    if run.summary.get("network", {}).get("edges"):
+        try:
+            clips += edge_clips(run, axes)
+        except InputError as error:
+            notes.append(f"The network's paths are not shown. {error}")
     player = {
-        "clips": [clip for sample in reversed(samples.values()) for clip in sample.clips],
+        "clips": clips,
         "axes": [asdict(axis) for axis in axes],
         "view": landscape.columns[:2],
         "timeUnit": "ps",
         "molecule": molecule(run),
     }
     return drawn, {"player": player, "hidden_variables": len(axes) - len(landscape.columns)}
+
+
+def _network_figures(run: SavedRun, notes: list[str]) -> dict[str, Figure | None]:
+    try:
+        drawing = NetworkDrawing(run.summary["network"], read_record(run.path / NETWORK / DRAWING))
+    except InputError as error:
+        notes.append(f"The network is not drawn. {error}")
+        return {}
+    return {"network": drawing.graph(), "edges": drawing.paths()}
 
 
 def _sde_parts(run: SavedRun, notes: list[str]) -> Parts:
@@ -109,6 +129,7 @@ def _page(values: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"scientific": _scientific, "estimate": _estimate, "colour": figures.channel_colour}
+    environment.filters |= {"time": time_text, "relaxation_times": relaxation_times, "motion_time": motion_time}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template("report.html.j2").render(values)
 
@@ -121,6 +142,8 @@ def write_report(folder: Path | str, picture: Path | str | None = None) -> Path:
     summary = run.summary
     with figures.styled():
         drawn, values = (_molecule_parts if run.is_molecule else _sde_parts)(run, notes)
+        if "network" in summary:
+            drawn |= _network_figures(run, notes)
         if picture is not None:
             if (figure := drawn.get("paths")) is None:
                 raise InputError(" ".join([f"{run.path} has no paths of a molecule to draw.", *notes]))

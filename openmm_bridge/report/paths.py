@@ -17,7 +17,7 @@ MAX_ROWS = 5000  # of a table, for histograms
 MAX_PATHS, MIN_PATHS = 160, 4
 MAX_POSITIONS = 4e6  # atoms × frames read from one file
 CLIP_FRAMES, CLIP_ATOMS, CLIP_POSITIONS = 240, 500, 20_000
-CLIPS = 4  # of one kind
+CLIPS, EDGE_CLIPS = 4, 12  # of one kind, and of a network
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,12 @@ def molecule(run: SavedRun) -> dict[str, Any]:
     }
 
 
+def widest_view(points: Array) -> Array:
+    """The matrix that turns the widest side of centred points to the viewer."""
+    view = np.linalg.eigh(points.T @ points)[1][:, ::-1]
+    return view * [1, 1, np.linalg.det(view)]  # a rotation: a mirror would show the other enantiomer
+
+
 def _steadied(run: SavedRun, x: Array, atoms: Array) -> Array:
     """The atoms in one periodic image, without overall motion, and with their widest side facing the viewer."""
     if (box := run.transition.box) is not None:
@@ -100,9 +106,7 @@ def _steadied(run: SavedRun, x: Array, atoms: Array) -> Array:
     if len(atoms) > 3:
         frames = mdtraj.Trajectory(x, run.topology.subset(atoms))
         x = frames.superpose(frames[len(x) // 2], parallel=False).xyz
-    points = x.reshape(-1, 3)
-    view = np.linalg.eigh(points.T @ points)[1][:, ::-1]
-    return x @ (view * [1, 1, np.linalg.det(view)])  # a rotation: a mirror would show the other enantiomer
+    return x @ widest_view(x.reshape(-1, 3))
 
 
 def _rounded(values: Array) -> list[Any]:
@@ -116,9 +120,33 @@ def _clip_rows(rows: list[Row]) -> list[Row]:
     return chosen + [row for row in rows[: 2 * CLIPS] if row not in chosen][: max(0, CLIPS - len(chosen))]
 
 
+def _clip(run: SavedRun, name: str, x: Array, time: Array, values: Array) -> dict[str, Any]:
+    atoms = shown_atoms(run)
+    frames = spread(len(x), min(CLIP_FRAMES, CLIP_POSITIONS // len(atoms)))
+    return {
+        "name": name,
+        "time": _rounded(time[frames]),
+        "values": _rounded(values[frames]),
+        "positions": (1000 * _steadied(run, x[frames], atoms)).round().astype(int).tolist(),  # pm
+    }
+
+
+def edge_clips(run: SavedRun, axes: list[Axis]) -> list[dict[str, Any]]:
+    """A path of each of the first edges of the network."""
+    clips, scales = [], np.array([axis.scale for axis in axes])
+    with run.paths("network") as file:
+        firsts = {(row["from"], row["to"]): row for row in reversed(list(file.rows()))}
+        for edge in sorted(firsts, key=sum)[:EDGE_CLIPS]:
+            x, time = file.read("coordinates", firsts[edge]), file.read("time", firsts[edge])
+            clips.append(
+                _clip(run, "Network: state {} → {}".format(*edge), x, time, run.transition.space.values(x) * scales)
+            )
+    return clips
+
+
 def sample_paths(run: SavedRun, kind: str, axes: list[Axis]) -> Sample:
     """Read a sample of the "exact" or the "controlled" paths."""
-    transition, atoms, scales = run.transition, shown_atoms(run), np.array([axis.scale for axis in axes])
+    transition, scales = run.transition, np.array([axis.scale for axis in axes])
     with run.paths(kind) as file:
 
         def read(row: Row) -> tuple[Array, Trace]:
@@ -128,14 +156,8 @@ def sample_paths(run: SavedRun, kind: str, axes: list[Axis]) -> Sample:
 
         def clip(row: Row) -> dict[str, Any]:
             x, trace = read(row)
-            frames = spread(len(x), min(CLIP_FRAMES, CLIP_POSITIONS // len(atoms)))
             note = f"channel {row['channel']}" if "channel" in row else "hit" if trace.reactive else "failed"
-            return {
-                "name": f"{kind.capitalize()} path {row['path']} ({note})",
-                "time": _rounded(trace.time[frames]),
-                "values": _rounded(trace.values[frames]),
-                "positions": (1000 * _steadied(run, x[frames], atoms)).round().astype(int).tolist(),  # pm
-            }
+            return _clip(run, f"{kind.capitalize()} path {row['path']} ({note})", x, trace.time, trace.values)
 
         rows = list(file.rows(MAX_ROWS))
         size = file.n_atoms * np.mean([row["n_frames"] for row in rows])

@@ -1,10 +1,16 @@
 """A run's summary in a few plain sentences."""
 
 import math
+from itertools import takewhile
 from typing import Any
 
+from openmm_bridge.network.result import MEASURED
 
-def time_text(nanoseconds: float) -> str:
+LISTED = 8  # of any kind of thing
+
+
+def time_text(nanoseconds: float, digits: int = 3) -> str:
+    nanoseconds = float(f"{nanoseconds:.{digits}g}")
     for name, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0)):
         if nanoseconds >= size:
             return f"{nanoseconds / size:.3g} {name}"
@@ -19,10 +25,10 @@ def _measured(estimate: dict[str, float]) -> str:
 
 
 def _rate(rate: dict[str, Any]) -> str:
-    low, high = rate["interval_95"]
+    low, high = rate.get("mfpt_interval_95_ns") or [1e9 / end for end in reversed(rate["interval_95"])]
     return (
         f"{rate['per_second']:.3g} ± {rate['standard_error']:.2g} /s; mean first passage {time_text(rate['mfpt_ns'])} "
-        f"(95%: {time_text(1e9 / high)} to {time_text(1e9 / low)})"
+        f"(95%: {time_text(low)} to {time_text(high)})"
     )
 
 
@@ -36,9 +42,46 @@ def _channel(channel: dict[str, Any], variables: list[dict[str, Any]]) -> str:
     return f"{f'{share:.1%} ± {error:.1%}' if share < 1 else 'all'} of the flux, near {where}"
 
 
+def _listed(items: list[str]) -> str:
+    more = f"; and {len(items) - LISTED} more" if len(items) > LISTED else ""
+    return "; ".join(items[:LISTED]) + more
+
+
+def relaxation_times(network: dict[str, Any]) -> list[str]:
+    """The slowest, as far as they are measured."""
+    pairs = zip(network["timescales_ns"], network["timescale_standard_errors_ns"], strict=True)
+    return [f"{time_text(t)} ± {error / t:.0%}" for t, error in takewhile(lambda p: p[1] <= MEASURED * p[0], pairs)]
+
+
+def motion_time(motion: dict[str, Any]) -> str:
+    time, error = motion["time_ns"], motion["time_error_ns"]
+    return f"roughly {time_text(time, 1)}" if error is None else f"{time_text(time)} ± {error / time:.0%}"
+
+
+def _network(network: dict[str, Any]) -> list[str]:
+    threshold, motions = time_text(1e-3 * network["slower_than_ps"]), network["motions"]
+    lines = ["Motions, slowest first:"] * bool(motions)
+    lines += [f"  {m['name']} ({m['kind']}: {', '.join(m['wells'])}): {motion_time(m)}" for m in motions[:LISTED]]
+    if len(states := network["states"]) == 1:
+        return [*lines, f"No motion is slow: all conformers that are not rare interconvert within {threshold}"]
+    return [
+        *lines,
+        f"States that last longer than {threshold}: {len(states)}",
+        *(f"  {n}. {state['name']}: {100 * state['population']:.3g}%" for n, state in enumerate(states[:LISTED])),
+        f"Relaxation times: {_listed(relaxation_times(network))}",
+    ]
+
+
+def _held(motion: dict[str, Any]) -> str:
+    lifetime = f" (lasts roughly {time_text(motion['lifetime_ns'], 1)})" if motion["lifetime_ns"] else ""
+    return f"{motion['name']} {motion['well']}{lifetime}"
+
+
 def findings(summary: dict[str, Any]) -> list[str]:
     """One line for each result that the run supports."""
-    lines = []
+    lines = _network(summary["network"]) if "network" in summary else []
+    if held := summary.get("held"):
+        lines.append(f"Held as in the structure: {_listed(list(map(_held, held)))}")
     if "horizon_ps" in summary.get("training", {}):
         lines.append(f"Control: horizon {summary['training']['horizon_ps']:g} ps")
     if paths := summary.get("controlled"):
@@ -52,14 +95,17 @@ def findings(summary: dict[str, Any]) -> list[str]:
     if ensemble := summary.get("ensemble"):
         start, end = (state["name"] for state in summary["job"]["states"])
         duration, gap = ensemble["mean_duration_ps"], ensemble["free_energy_difference_kj_per_mol"]
+        step = " of the direct step {} → {}".format(*ensemble["step"]) if ensemble.get("step") else ""
         lines += [
-            f"Exact paths: {ensemble['n_paths']}, worth {ensemble['effective_sample_size']:.0f} independent ones; "
-            f"mean duration {_measured(duration)} ps",
+            f"Exact paths{step}: {ensemble['n_paths']}, worth {ensemble['effective_sample_size']:.0f} independent "
+            f"ones; mean duration {_measured(duration)} ps",
             *(f"Channel {n}: {_channel(c, summary['job']['variables'])}" for n, c in enumerate(ensemble["channels"])),
             f"Free energy of {end} above {start}: {_measured(gap)} kJ/mol",
             f"Rate {start} → {end}: {_rate(summary['rate'])}",
             f"Rate {end} → {start}: {_rate(summary['reverse_rate'])}",
         ]
+        if step:
+            lines.append("These rates are the network's, by any way: an intermediate outlasts any path")
         if summary["job"]["avoided_states"]:
             lines.append("These are direct transitions: the times leave out every way through a third state")
     return lines

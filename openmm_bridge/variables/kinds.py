@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from openmm import unit as units
@@ -15,6 +15,14 @@ from openmm_bridge.units import nanometers
 
 if TYPE_CHECKING:
     import torch
+
+
+class Term(NamedTuple):
+    """A distance, an angle or a torsion. A torsion is counted from 180° if `origin` is −1."""
+
+    atoms: tuple[int, ...]
+    weight: float = 1.0
+    origin: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +43,9 @@ class Variable:
             raise InputError(f"Variable {self.name} names an atom twice.")
 
     @property
-    def terms(self) -> list[tuple[tuple[int, ...], float]]:
-        """The distances, angles or torsions that it sums: the atoms and the weight of each."""
-        return [(tuple(self.atoms), 1.0)]
+    def terms(self) -> list[Term]:
+        """What it sums."""
+        return [Term(tuple(self.atoms))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +73,24 @@ class Torsion(Variable):
 
 
 @dataclass(frozen=True, eq=False)
+class Twist(Variable):
+    """How far a bond between two flat groups is turned, which bending them does not change.
+
+    Its atoms are a torsion about the bond, then the other neighbour of the second atom, and that of the third. It is
+    the mean of all four torsions about the bond, each counted so that it equals the first while the groups are flat.
+    """
+
+    unit: units.Unit = field(default=units.radian, init=False)
+    period: float | None = field(default=2 * math.pi, init=False)
+    n_atoms = 6
+
+    @property
+    def terms(self) -> list[Term]:
+        i, j, k, m, beside_i, beside_m = self.atoms
+        return [Term((i, j, k, m)), Term((beside_i, j, k, i), 0.5, -1.0), Term((m, j, k, beside_m), 0.5, -1.0)]
+
+
+@dataclass(frozen=True, eq=False)
 class Pucker(Variable):
     """How far a ring is bent into a shape: Σ pₖ τₖ / Σ pₖ², where τₖ is the torsion of its atoms k to k + 3.
 
@@ -86,9 +112,9 @@ class Pucker(Variable):
         object.__setattr__(self, "pattern", pattern)
 
     @property
-    def terms(self) -> list[tuple[tuple[int, ...], float]]:
+    def terms(self) -> list[Term]:
         twice_round, norm = tuple(self.atoms) * 2, float(np.square(self.pattern).sum())
-        return [(twice_round[k : k + 4], share / norm) for k, share in enumerate(self.pattern)]
+        return [Term(twice_round[k : k + 4], share / norm) for k, share in enumerate(self.pattern)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +122,7 @@ class Differentiated(Variable, ABC):
     """A variable written in torch, which also gives its gradient."""
 
     @property
-    def terms(self) -> list[tuple[tuple[int, ...], float]]:
+    def terms(self) -> list[Term]:
         return []
 
     @abstractmethod

@@ -17,7 +17,7 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.molecule.rotors import Rotor, hinge_tables
 from openmm_bridge.variables.elastic import Elasticity
 from openmm_bridge.variables.geometry import orthonormalize, twists
-from openmm_bridge.variables.kinds import Angle, Torsion
+from openmm_bridge.variables.kinds import Angle, Torsion, Twist
 from openmm_bridge.variables.space import Space
 
 PROJECTED, GRADIENT = -1, -2
@@ -86,8 +86,8 @@ class SoftDirections:
     ) -> "SoftDirections":
         """Pick each variable's kind of direction from how it behaves in the given structures."""
         own = [
-            next(filter(None, (rotor.hinge_of(v.atoms) for rotor in rotors)), None)
-            if isinstance(v, Angle | Torsion)
+            next(filter(None, (rotor.hinge_of(v.atoms[:4]) for rotor in rotors)), None)
+            if isinstance(v, Angle | Torsion | Twist)
             else None
             for v in space.variables
         ]

@@ -12,7 +12,7 @@ from openmm_bridge.dynamics.bias import INTERNAL
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import nanometers, number
 from openmm_bridge.variables.geometry import distance_outside
-from openmm_bridge.variables.kinds import Differentiated, Variable
+from openmm_bridge.variables.kinds import Differentiated, Twist, Variable
 
 
 class Space:
@@ -24,8 +24,9 @@ class Space:
         self.periods = np.array([variable.period or 0.0 for variable in variables])  # 0: not periodic
         self._box = np.zeros((0, 3), np.float32) if box is None else np.array(box, np.float32)
         self._in_torch = [(column, v) for column, v in enumerate(variables) if isinstance(v, Differentiated)]
-        terms = [(column, *term) for column, variable in enumerate(variables) for term in variable.terms]
-        rows = [(column, len(atoms), *(*atoms, 0, 0)[:4], weight) for column, atoms, weight in terms]
+        terms = [(column, term) for column, variable in enumerate(variables) for term in variable.terms]
+        rows = [(column, len(t.atoms), *(*t.atoms, 0, 0)[:4], t.weight, t.origin) for column, t in terms]
+        self._twists = [column for column, variable in enumerate(variables) if isinstance(variable, Twist)]
         self.internals = np.array(rows, INTERNAL)
 
     def __len__(self) -> int:
@@ -35,6 +36,8 @@ class Space:
         """Map (..., atom, 3) to (..., variable). `gradients`, zeros shaped (frame, variable, atom, 3), is filled."""
         frames = np.require(x, np.float32, ("C", "W")).reshape(-1, *x.shape[-2:])
         values = measure_frames(self.internals, self._box, frames, len(self), gradients)
+        if self._twists:
+            values[:, self._twists] = (values[:, self._twists] + np.pi) % (2 * np.pi) - np.pi
         for column, variable in self._in_torch:
             values[:, column] = variable.values(frames, None if gradients is None else gradients[:, column])
         return values.reshape(*x.shape[:-2], len(self))

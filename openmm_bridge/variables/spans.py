@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from openmm_bridge.variables.kinds import Pucker, Torsion, Variable
+from openmm_bridge.variables.kinds import Pucker, Torsion, Twist, Variable
 
 Ranges = dict[str, tuple[Any, Any]]  # as a State takes them
 
@@ -22,14 +22,15 @@ class Span:
         return 0 <= (offset % self.variable.period if self.variable.period else offset) <= self.width
 
     def to_data(self) -> list[Any]:
-        """The span of a torsion or a pucker as JSON data."""
+        """The span of a torsion, a twist or a pucker as JSON data."""
         variable = self.variable
         return [variable.name, list(variable.atoms), list(getattr(variable, "pattern", ())), self.low, self.width]
 
     @classmethod
     def from_data(cls, data: list[Any]) -> "Span":
         name, atoms, pattern, low, width = data
-        return cls(Pucker(name, atoms, pattern) if pattern else Torsion(name, atoms), low, width)
+        variable = Pucker(name, atoms, pattern) if pattern else (Torsion if len(atoms) == 4 else Twist)(name, atoms)
+        return cls(variable, low, width)
 
 
 def ranges_of(spans: Iterable[Span]) -> Ranges:

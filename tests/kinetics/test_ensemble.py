@@ -180,10 +180,9 @@ def test_six_variables(chain_truth):
     assert_agrees(ensemble_of(chain(variables=variables), n_paths=500, **SMALL), chain_truth, turns_negative)
 
 
-def test_a_third_state_is_named_and_no_rate_is_given():
-    three_wells = chain([(4, np.pi, 12.0)])
+def test_a_third_state_that_shots_may_not_wait_for_is_named_and_no_rate_is_given():
     with pytest.raises(bridge.NotConvergedError, match=r"third state, near a = -?(8|9)\d deg"):
-        ensemble_of(three_wells, max_frames=500, **SMALL)
+        ensemble_of(chain([(4, np.pi, 7.5)]), max_frames=100, **SMALL)
 
 
 def test_the_direct_rate_beside_an_avoided_third_state():

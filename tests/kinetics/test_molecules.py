@@ -4,6 +4,7 @@ import numpy as np
 from toys import Measured, brute_force, gated_chain
 
 import openmm_bridge as bridge
+from openmm_bridge.kinetics.ensemble import sample_ensemble
 from openmm_bridge.molecule.barriers import dihedral
 
 SIGMAS = 3.5
@@ -24,10 +25,12 @@ def test_a_hindered_biaryl_has_one_rate_both_ways_near_that_of_harmonic_theory()
     assert ensemble.checks[-1].name == "Asymmetry in standard errors"
 
 
-def test_a_centre_that_inverts_slowly_is_noticed_and_mixed_by_heat():
+def test_a_centre_that_inverts_slowly_is_mixed_by_heat_if_no_survey_has_seen_it():
     """The rate is that of each side of the centre, weighted by Boltzmann's populations of the sides."""
     transition = gated_chain(1400)
-    ensemble = ensemble_of(transition, 12, n_paths=200, precision=0.04, streams=1, walkers=128, cycles=100)
+    seeds = np.array([transition.structures[0], transition.structures[1]], np.float32)
+    settings = bridge.EnsembleSettings(n_paths=200, precision=0.04, streams=1, walkers=128, cycles=100)
+    ensemble = sample_ensemble(transition, seeds, None, settings, 0, bridge.Workplace())
     assert ensemble.hottest > transition.bath.temperature
     angles, rates, populations = np.linspace(-np.pi, np.pi, 720, endpoint=False), [], []
     for side in (1, -1):

@@ -21,27 +21,13 @@ from mdtraj.formats import HDF5TrajectoryFile
 from toys import QUICK, write_chain_job
 
 import openmm_bridge as bridge
-from openmm_bridge import cli, progress
+from openmm_bridge import progress
 from openmm_bridge.control import training
 from openmm_bridge.kinetics import rounds
 from openmm_bridge.pipeline import stages
 from openmm_bridge.workers import allowed_cores
 
 EXACT_BATCHES = "work/ensemble-*/0*.npz"
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Run a command in an empty folder. Returns its status, output and messages."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["openmm-bridge", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return (stop.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

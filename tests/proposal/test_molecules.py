@@ -18,12 +18,6 @@ BENCHMARKS = ROOT / "benchmarks" / "molecules"
 CYCLOHEXANE = find_job("cyclohexane").parent
 
 
-@pytest.fixture(autouse=True)
-def no_third_states(monkeypatch):
-    """The search for them takes longer than all else here, and has its own test."""
-    monkeypatch.setattr(propose, "third_states", lambda transition, seed: [])
-
-
 def proposed(folder, start="a.pdb", end="b.pdb", **options):
     return propose.propose_job(folder / start, folder / end, forcefield=[str(folder / "gaff2.prmtop")], **options)
 

@@ -95,12 +95,10 @@ def test_an_arc_is_the_shortest_that_holds_its_share(angles, share, extra):
     assert not arc.rounded_around(extra).distance(np.array([arc.low, arc.low + arc.width, extra])).any()
 
 
-def test_a_third_rotamer_is_found_and_saved(tmp_path):
+def test_a_third_rotamer_is_left_to_the_network(tmp_path):
     files = [tmp_path / "a.pdb", tmp_path / "b.pdb"]
     for file, chi in zip(files, (180, -60), strict=True):
         write_pdb(file, *peptide(["VAL"], {"phi2": -80, "psi2": 80, "chi1_2": chi}))
-    job = propose_job(*files, forcefield=["amber14-all.xml"])
-    transition = load_job(job.save(tmp_path / "run")).transition
-    (third,) = transition.avoided
-    assert third.holds(transition.space.names.index("chi1_2"), np.radians(60))
-    assert any(line.startswith("Third state: chi1_2") for line in job.describe())
+    transition = load_job(propose_job(*files, forcefield=["amber14-all.xml"]).save(tmp_path / "run")).transition
+    assert [transition.space.names[column] for column in transition.limited] == ["chi1_2"]
+    assert not transition.avoided

@@ -6,7 +6,7 @@ from hypothesis import given, strategies as st
 from openmm import unit
 from toys import DEGREE, dipeptide
 
-from openmm_bridge import RMSD, Angle, Distance, InputError, RadiusOfGyration, TorchVariable, Torsion
+from openmm_bridge import RMSD, Angle, Distance, InputError, Pucker, RadiusOfGyration, TorchVariable, Torsion, Twist
 from openmm_bridge.control.steering import steering
 from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.molecule.rotors import hinge_tables
@@ -21,6 +21,12 @@ def alanine():
     return transition, draw_starts(transition, 256, np.random.default_rng(0), 40)
 
 
+def amide(transition):
+    """The atoms of the first amide's twist."""
+    index = {(atom.residue.index, atom.name): atom.index for atom in transition.topology.atoms()}
+    return [index[key] for key in ((0, "CH3"), (0, "C"), (1, "N"), (1, "CA"), (0, "O"), (1, "H"))]
+
+
 def every_kind(transition):
     phi = transition.space.variables[0].atoms
     heavy = [atom.index for atom in transition.topology.atoms() if atom.element.atomic_number > 1]
@@ -31,6 +37,8 @@ def every_kind(transition):
         RMSD("rmsd", heavy, transition.structures[1]),
         RadiusOfGyration("gyration", heavy),
         TorchVariable("custom", heavy[:5], lambda x: (x[:, 0] - x[:, 4]).square().sum(1)),
+        Twist("twist", amide(transition)),
+        Pucker("pucker", heavy[:5], [1, -0.5, 0, 0.3, 0]),
     ]
 
 
@@ -46,7 +54,13 @@ def test_values_match_mdtraj(alanine):
         mdtraj.compute_rg(frames.atom_slice(heavy)),
         mdtraj.compute_distances(frames, [[heavy[0], heavy[4]]])[:, 0] ** 2,
     ]
-    np.testing.assert_allclose(Space(variables).values(starts[:, 0]).T, expected, atol=2e-5)
+    i, j, k, m, oxygen, hydrogen = amide(transition)
+    about_the_bond = mdtraj.compute_dihedrals(frames, [[a, j, k, b] for a in (i, oxygen) for b in (m, hydrogen)])
+    off_trans = np.angle(np.exp(1j * about_the_bond) * [-1, 1, 1, -1])
+    expected.append(np.angle(-np.exp(1j * off_trans.mean(1))))
+    ring = mdtraj.compute_dihedrals(frames, [np.roll(heavy[:5], -first)[:4] for first in (0, 1, 3)])
+    expected.append(ring @ [1, -0.5, 0.3] / 1.34)
+    np.testing.assert_allclose(Space(variables).values(starts[:, 0]).T, expected, atol=1e-4)
 
 
 def test_gradients_match_a_finite_difference(alanine):

@@ -58,11 +58,11 @@ def _angle(a: Vector, b: Vector, gradient: Vectors) -> Lanes:
 
 
 @inlined
-def _torsion(a: Vector, b: Vector, c: Vector, gradient: Vectors) -> Lanes:
+def _torsion(a: Vector, b: Vector, c: Vector, origin: float, gradient: Vectors) -> Lanes:
     before, after, bb = cross(a, b), cross(b, c), dot(b, b)
     inverse_axis = rsqrt(bb + _TINY)
     inverse_before, inverse_after = rsqrt(dot(before, before) + _TINY), rsqrt(dot(after, after) + _TINY)
-    length, norm = bb * inverse_axis, inverse_before * inverse_after
+    length, norm = bb * inverse_axis, origin * inverse_before * inverse_after
     cos, sin = dot(before, after) * norm, dot(a, after) * length * norm
     first = before * -(length * inverse_before * inverse_before)
     last = after * (length * inverse_after * inverse_after)
@@ -85,7 +85,7 @@ def measure(internals: Array, box: Array, x: Vectors, values: Rows, gradients: R
             value = _angle(a, _between(x, row.second, row.third, box), gradient)
         else:
             b = _between(x, row.second, row.third, box)
-            value = _torsion(a, b, _between(x, row.third, row.fourth, box), gradient)
+            value = _torsion(a, b, _between(x, row.third, row.fourth, box), row.origin, gradient)
         values[row.column] += value * row.weight
 
 

@@ -1,0 +1,184 @@
+"""The stages of a molecule's run, and the files that each leaves in its folder."""
+
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from openmm import unit
+
+from openmm_bridge.control.molecular import Control
+from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
+from openmm_bridge.errors import InputError, NotConvergedError
+from openmm_bridge.files.capacity import check_fit
+from openmm_bridge.files.folder import NETWORK, SLOWEST, SUMMARY, RunFolder
+from openmm_bridge.files.joined import JoinedStore
+from openmm_bridge.files.network import remove_network, write_network
+from openmm_bridge.files.trajectories import write_paths, write_structures
+from openmm_bridge.inputs.job import load_job
+from openmm_bridge.inputs.writing import job_of
+from openmm_bridge.kinetics.checks import EnsembleNotConvergedError
+from openmm_bridge.molecular_system import MolecularSystem
+from openmm_bridge.network.two_states import Ensemble, exact_ensemble, slowest_ensemble, train
+from openmm_bridge.network.whole import WholeNetwork, whole_network
+from openmm_bridge.pipeline import resources, summary
+from openmm_bridge.settings import StageSettings
+from openmm_bridge.store import atomic, is_whole, nest, write_record
+from openmm_bridge.transition import Transition
+from openmm_bridge.workers import Workplace
+
+USEFUL_HITS = 0.8
+_ENSEMBLE_FILES = ("paths.h5", "paths.csv", "free_energy.npz", "transition_states_*.pdb")
+
+
+def _no_rate(error: NotConvergedError) -> dict[str, Any]:
+    """The sections of the summary after a failure."""
+    checks = summary.of_checks(error.checks) if isinstance(error, EnsembleNotConvergedError) else None
+    return {"ensemble": None, "rate": None, "reverse_rate": None, "checks": checks}
+
+
+class MolecularRun:
+    """`slower_than` is in ps."""
+
+    def __init__(
+        self,
+        system: MolecularSystem,
+        settings: StageSettings,
+        slower_than: float | None,
+        seed: int,
+        folder: RunFolder,
+        workplace: Workplace,
+        say: Callable[[str], None],
+    ) -> None:
+        self.system, self.settings, self.slower_than = system, settings, slower_than
+        self.seed, self.folder, self.say = seed, folder, say
+        self.store = JoinedStore(folder.store().folder)
+        self.workplace = replace(workplace, store=self.store)
+        self.whole: WholeNetwork | None = None  # if the job asks for a network
+        self.began = time.monotonic()
+
+    def _record(self, stage: str, problems: list[str], **sections: Any) -> None:
+        began, self.began = self.began, time.monotonic()
+        self.folder.record(stage, self.began - began, problems, **sections)
+
+    def check_fit(self, stages: tuple[str, ...], horizon: float | None) -> None:
+        """Refuse `stages` if this machine cannot hold them at this horizon."""
+        need = resources.needs(self.system, self.settings, stages, self.workplace.threads, horizon)
+        check_fit(need, self.folder.path)
+
+    def network(self) -> WholeNetwork | None:
+        try:
+            self.whole = whole_network(self.system, self.slower_than, self.settings.ensemble, self.seed, self.workplace)
+        except NotConvergedError as error:
+            self._record("network", [str(error)], job=summary.of_system(self.system), network=None, **_no_rate(error))
+            remove_network(self.folder.path / NETWORK)
+            return None
+        network = self.whole.network
+        write_network(self.folder.path / NETWORK, network)
+        sections = {"network": summary.of_network(network), "held": [asdict(motion) for motion in network.held]}
+        first = {"job": summary.of_system(self.system), "checks": summary.of_checks(network.checks)}
+        self._record("network", [], **(sections if "training" in self.folder.summary else sections | first))
+        return self.whole
+
+    def slowest(self, whole: WholeNetwork) -> Transition | None:
+        """The network's slowest process. It is chosen once, since the control and the paths belong to it."""
+        folder, step = self.folder.path / SLOWEST, whole.slowest_step()
+        if step is None:
+            return None
+        if self.folder.earlier(SLOWEST, None) is None or not (folder / "job.toml").exists():
+            job_of(whole.transition_of(step)).save(folder)
+        transition = load_job(folder / "job.toml").transition
+        if self.folder.earlier(SLOWEST, transition.fingerprint()) != transition.fingerprint():
+            raise InputError(f"{folder} is no longer the job that was run there. Undo the changes to it.")
+        self.folder.remember(**{SLOWEST: transition.fingerprint()})
+        return transition.holding(whole.network.system.holds or ())
+
+    def train(self, transition: Transition, given: Control | None, stages: tuple[str, ...]) -> Control:
+        saved = self.folder.path / "control.npz"
+        if is_whole(saved):
+            control = Control.load(saved, transition)
+        else:
+            control = given or train(
+                transition,
+                self.settings.training,
+                seed=self.seed,
+                workplace=self.workplace,
+                check_horizon=partial(self.check_fit, stages),
+            )
+            control.save(saved)
+        problems = []
+        if control.best_hits < USEFUL_HITS:
+            problems.append(
+                f"Training stalled: at best {control.best_hits:.0%} of controlled paths reach "
+                f"{transition.end.name} within {control.horizon:g} ps. The exact paths do not depend on that."
+            )
+        self._record("train", problems, job=summary.of_system(transition), training=summary.of_control(control))
+        return control
+
+    def sample(self, control: Control) -> ControlledPaths:
+        # Format version 1 kept its batches under a bare name. The folder's identity says that they are this run's.
+        unkeyed = self.store.folder / "controlled"
+        keyed = self.store.folder / batch_folder(control, self.settings.sampling, self.seed)
+        if unkeyed.is_dir() and not keyed.exists():
+            unkeyed.rename(keyed)
+        paths = sample(
+            control.transition, control, None, self.settings.sampling, seed=self.seed, workplace=self.workplace
+        )
+        columns = {"reactive": paths.reactive.astype(int), "log_weight": paths.log_weights}
+        with self.store.joining("controlled.h5", paths.selection):
+            write_paths(self.folder.path / "controlled", paths, columns, paths.frame_log_weights())
+        self.folder.remember(controlled_paths=len(paths))
+        self._record("sample", [], controlled=summary.of_controlled(paths))
+        return paths
+
+    def _set_aside_version_1(self) -> None:
+        """Keep a copy of the exact paths and the rate of format version 1, whose batches cannot be continued."""
+        path, kept = self.folder.path, self.folder.path / "version-1"
+        earlier = self.folder.summary.get("ensemble")
+        if earlier and "transient_ps" not in earlier:
+            for file in (file for pattern in (*_ENSEMBLE_FILES, SUMMARY) for file in path.glob(pattern)):
+                if not (kept / file.name).exists():
+                    with atomic(kept / file.name) as scratch:
+                        shutil.copyfile(file, scratch)
+            self.say(f"The exact paths are computed afresh. Those of the earlier release are kept in {kept}.")
+
+    def _exact(self, transition: Transition, controlled: ControlledPaths) -> Ensemble:
+        settings, seed, workplace = self.settings.ensemble, self.seed, self.workplace
+        if self.whole:
+            return slowest_ensemble(self.whole, transition, controlled, settings, seed, workplace)
+        slower_than = self.slower_than and self.slower_than * unit.picosecond
+        return exact_ensemble(transition, controlled, settings, slower_than=slower_than, seed=seed, workplace=workplace)
+
+    def ensemble(self, transition: Transition, controlled: ControlledPaths) -> Ensemble | None:
+        settings, path = self.settings.ensemble, self.folder.path
+        self._set_aside_version_1()
+        try:
+            ensemble = self._exact(transition, controlled)
+        except NotConvergedError as error:
+            self._record("ensemble", [str(error)], **_no_rate(error), **({} if self.whole else {"network": None}))
+            with self.store.joining("paths.h5", {}):
+                for file in (file for pattern in _ENSEMBLE_FILES for file in path.glob(pattern)):
+                    file.unlink()
+            return None
+        columns = {"duration_ps": ensemble.durations.round(9), "group": ensemble.groups, "channel": ensemble.channel_of}
+        with self.store.joining("paths.h5", ensemble.selection):
+            write_paths(path / "paths", ensemble, columns)
+        surface, names = ensemble.surface, ensemble.transition.space.names
+        arrays = nest("centres", {str(names.index(name)): value for name, value in surface.centres.items()})
+        arrays |= nest("profile", {str(names.index(name)): value for name, value in surface.profiles.items()})
+        arrays |= nest(
+            "plane", {f"{names.index(a)}-{names.index(b)}": value for (a, b), value in surface.planes.items()}
+        )
+        write_record(path / "free_energy.npz", arrays)
+        files = {path / f"transition_states_{n}.pdb": x for n, x in enumerate(ensemble.transition_states()) if len(x)}
+        for file, frames in files.items():
+            write_structures(file, transition, frames)
+        for file in set(path.glob(_ENSEMBLE_FILES[-1])) - set(files):
+            file.unlink()
+        if ensemble.network and not self.whole:
+            write_network(path / NETWORK, ensemble.network)
+        self.folder.remember(paths=settings.n_paths, precision=settings.precision)
+        self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **summary.of_ensemble(ensemble))
+        return ensemble
