@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -101,7 +101,7 @@ class Workplace:
         self,
         label: str,
         function: Callable[..., Record],
-        tasks: dict[str, Callable[[], tuple[Any, ...]]],
+        tasks: Mapping[str, Callable[[], tuple[Any, ...]]],
         remark: str = "",
     ) -> None:
         """Run and store each named batch that the store lacks. A batch's arguments are made only when it is due."""

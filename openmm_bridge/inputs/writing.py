@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,4 +64,5 @@ def job_of(transition: Transition) -> Job:
             "states": states,
             "transition": {"from": transition.start.name, "to": transition.end.name},
         }
-        return parse_job(table, Path(scratch, "job.toml"))
+        job = parse_job(table, Path(scratch, "job.toml"))
+    return replace(job, source=None)

@@ -16,7 +16,7 @@ import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.kinetics.estimators import Estimate
-from openmm_bridge.molecular_system import OUTSIDE
+from openmm_bridge.kinetics.following import follow
 from openmm_bridge.transition import Transition
 
 COOLING = 4.0  # times 1/friction: the first c
@@ -24,7 +24,6 @@ SHORTEST, LONGEST = 1.0, 400.0  # ps, of c
 MOST_OF_WAIT = 0.25  # of 1/k, that c may take up
 STILL_BURSTING = 0.02  # of the survivors: if so many more than k predicts return in the second half of c, it doubles
 FEWEST_RUNS, MOST_RUNS = 256, 4096
-CHUNK = 16  # frames
 
 
 @dataclass(frozen=True)
@@ -47,28 +46,6 @@ class Returns:
         return bool(np.isfinite(late).mean() - per_ps * self.followed / 2 > STILL_BURSTING)
 
 
-def _follow(transition: Transition, x: Array, v: Array, target: int, time: float, rng: np.random.Generator) -> Array:
-    """When each replica first enters `target`, within `time`. One that enters a state to avoid never does.
-
-    x and v are moved on in place.
-    """
-    times, live = np.full(len(x), np.inf), np.arange(len(x))
-    n_frames = round(time / transition.frame_interval)
-    for first in range(0, n_frames, CHUNK):
-        frames = min(CHUNK, n_frames - first)
-        segment = transition.engine.advance(x[live], v[live], rng, transition.frame_steps, frames=frames)
-        x[live], v[live] = segment.x[-1], segment.v[-1]
-        values = transition.space.values(segment.x).reshape(frames * len(live), -1)
-        labels = transition.labels(values).reshape(frames, -1)
-        gone = (labels != OUTSIDE) & (labels != 1 - target)
-        ended, frame = gone.any(0), gone.argmax(0)
-        arrived = ended & (labels[frame, np.arange(len(live))] == target)
-        times[live[arrived]] = (first + 1 + frame[arrived]) * transition.frame_interval
-        if not len(live := live[~ended]):
-            break
-    return times
-
-
 def clustering(
     transition: Transition,
     entries: tuple[Array, Array],
@@ -86,7 +63,9 @@ def clustering(
 
     def draw(count: int, followed: float) -> Returns:
         x, v = (array[np.linspace(0, len(array), count, endpoint=False).astype(int)] for array in entries)
-        return Returns(_follow(transition, x, v, target, followed, rng), followed)
+        ends = follow(transition, x, v, 1 - target, round(followed / transition.frame_interval), rng)
+        # One that enters a state to avoid never returns.
+        return Returns(np.where(ends.labels == target, ends.lengths * transition.frame_interval, np.inf), followed)
 
     returns = draw(FEWEST_RUNS, min(max(COOLING / transition.bath.friction, SHORTEST), longest))
     while np.isinf(returns.times).any() and 2 * returns.followed <= longest and returns.still_bursting(per_ps):

@@ -35,6 +35,7 @@ class PathEnsemble(StoredPaths[Transition]):
     channels: list[Channel]
     durations: Array = field(repr=False)  # ps, of each path
     groups: Array = field(repr=False)  # paths of different groups are independent
+    crossings: Array = field(repr=False)  # (path, variable), on the barrier
     channel_of: Array = field(repr=False)
     surface: Surface = field(repr=False)
     checks: list[Check] = field(repr=False)
@@ -102,6 +103,7 @@ def sample_ensemble(
         channels=channels,
         durations=kept.durations,
         groups=kept.groups,
+        crossings=kept.crossings,
         channel_of=channel_of,
         surface=Surface.from_histograms(transition, tally.total("surface")),
         checks=run.checks,

@@ -75,7 +75,7 @@ def held_motions(survey: Survey, system: MolecularSystem) -> list[Held]:
     return held
 
 
-def cooled(system: MolecularSystem, x: Array, seed: int) -> Array:
+def _cooled(system: MolecularSystem, x: Array, seed: int) -> Array:
     """Frames at the bottoms of their basins."""
     bath = replace(system.bath, temperature=COLD, friction=COOLING_FRICTION)
     return system.engine.advance(x, np.zeros_like(x), generator(seed, "cooling"), COOLING_STEPS, bath=bath).x[-1]
@@ -86,7 +86,7 @@ def _structure(sampled: Sampled, wells: Array, seed: int) -> Array:
     partition, examples = sampled.partition, sampled.tally.examples(wells)[:EXAMPLES]
     if not len(examples):
         return np.full(partition.system.structures.shape[1:], np.nan)
-    frames = np.concatenate([examples, cooled(partition.system, examples, seed)])
+    frames = np.concatenate([examples, _cooled(partition.system, examples, seed)])
     frames = frames[(partition.cores(partition.space.values(frames)) == wells).all(1)]
     lowest = frames[partition.system.engine.energies(frames).argmin()]
     return (lowest - lowest.mean(0) * partition.system.engine.isolated).astype(float)

@@ -1,7 +1,6 @@
 """Exact paths for a network's edges. They are drawn once its states are known, so that few frames need to be kept."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -89,7 +88,7 @@ def edge_paths(sampled: Sampled, lumping: Lumping, seed: int, workplace: Workpla
         return longer, sampled.streams[index], edges, caps, stride, generator(seed, "edge paths", index)
 
     stem = f"{sampled.name}-paths-{digest({'caps': caps})}"
-    tasks: dict[str, Callable[[], tuple[Any, ...]]] = {f"{stem}-{n}": partial(arguments, n) for n in range(STREAMS)}
+    tasks = {f"{stem}-{n}": partial(arguments, n) for n in range(STREAMS)}
     workplace.complete("Paths of the network", _draw, tasks)
     found += [(PathArrays.from_record(part("paths", r)), r["ends"]) for r in (workplace.store[name] for name in tasks)]
     return PathArrays.joined([paths for paths, _ in found]), np.concatenate([ends for _, ends in found])

@@ -90,7 +90,9 @@ class MeasuredStep:
         if (transition := transition_of(step, tally)) is None:
             return None
         partition, settings = tally.plan.partition, settings.model_copy(update={"n_paths": PATHS})
-        ensemble = sample_ensemble(transition, survey.frames.x, None, settings, seed, workplace)
+        ensemble = sample_ensemble(
+            transition, survey.frames_within(transition.holds).x, None, settings, seed, workplace
+        )
         frames = np.concatenate([b.x[np.stack([b.first_frames, b.last_frames], 1)] for b in ensemble.batches()])
         ends = partition.basins(partition.space.values(np.concatenate(frames))).reshape(len(frames), 2, -1)
         ends[..., step.factor] = step.wells

@@ -11,14 +11,16 @@ from openmm_bridge.network.tally import Microstates
 from openmm_bridge.network.wells import NEGLIGIBLE
 
 ON_THE_WAY = 0.2  # of the flux between two populated states, that a rare state must carry to be kept
-MAIN_EXIT = 0.1  # of the flux that leaves a state, from which an edge matters
+MAIN_EDGE = 0.15
 NAMED = 0.1  # of a state's population, from which a well is part of its name
 
 
 def main_edges(flux: Array) -> Array:
-    """Marks the pairs of states whose flux is a good part of what leaves one of them."""
-    leaving = flux.sum(1)
-    return flux > MAIN_EXIT * np.minimum.outer(leaving, leaving)
+    """Marks the pairs of states whose own flux is a good part of that on the widest way between them."""
+    widest = flux
+    for state in range(len(flux)):
+        widest = np.maximum(widest, np.minimum.outer(widest[state], widest[state]))
+    return flux > MAIN_EDGE * widest
 
 
 def _is_on_the_way(flux: Array, state: int, populated: Array) -> bool:

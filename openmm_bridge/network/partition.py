@@ -76,6 +76,11 @@ def given_factor(survey: Survey, profiles: list[Profile]) -> Factor:
     cores = [ranges_of(Span(system.space.variables[c], *ends) for c, ends in r.bounds.items()) for r in regions]
     homes = {profile: [*survey.homes(profile), *[None] * len(system.avoided)] for profile in profiles}
     claims = [[_claimed(survey, p, region, homes[p][index]) for p in profiles] for index, region in enumerate(regions)]
+    for index, claim in enumerate(claims):  # so that a state and a well on the way differ in a common variable
+        sole = [
+            profile.wells[wells[0]].basin for profile, wells in zip(profiles, claim, strict=True) if len(wells) == 1
+        ]
+        cores[index] = ranges_of(sole) | cores[index]
     table = np.empty([len(profile.wells) for profile in profiles], int)
     for cell in product(*map(range, table.shape)):
         owners = [index for index, claim in enumerate(claims) if all(map(list.__contains__, claim, cell))]

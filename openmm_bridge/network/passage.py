@@ -14,17 +14,26 @@ from openmm_bridge.network.result import rate_between
 from openmm_bridge.network.routes import net_flux
 from openmm_bridge.network.tally import Microstates
 
-SHOOTING_SECONDS = 0.04  # of one core, that a shot may spend in an intermediate
-LONGEST_STAY = 500.0  # ps, of the same
-OTHER_ENGINE = 50.0  # ps, of the same where the cost of a step is not known beforehand
+
+@dataclass(frozen=True)
+class Allowance:
+    """The most that a stretch of dynamics may take: in seconds of one core, and in simulated time."""
+
+    seconds: float
+    ps: float
+
+    def for_system(self, system: MolecularSystem) -> float:
+        if system.engine.name != "batched":
+            return OTHER_ENGINE * self.ps
+        return min(self.seconds / system.engine.step_seconds * system.bath.timestep, self.ps)
+
+
+SHOOTING = Allowance(seconds=0.002, ps=80.0)  # for a shot's stay in an intermediate
+FOLLOWING = Allowance(seconds=0.04, ps=2000.0)  # for that of a path which is followed on from its first leg
+OTHER_ENGINE = 0.25  # of an allowance in ps, where the cost of a step is not known beforehand
+ONLY_WAY = 0.98  # of the flux, from which all paths count as beginning with one leg
 ENTERED = 0.005  # of the flux, from which an intermediate's lifetime counts
 DIRECT = 0.1  # of the flux, from which the direct paths stand for a passage
-
-
-def _affordable_stay(system: MolecularSystem) -> float:
-    if system.engine.name != "batched":
-        return OTHER_ENGINE
-    return min(SHOOTING_SECONDS / system.engine.step_seconds * system.bath.timestep, LONGEST_STAY)
 
 
 @dataclass(frozen=True)
@@ -74,17 +83,30 @@ class Passage:
         wells, kinetics = self._by_well
         return net_flux(kinetics.flux[0], *np.eye(len(wells), dtype=bool)[:2])
 
-    def can_be_shot_through(self, system: MolecularSystem) -> bool:
-        """Whether every intermediate that paths enter is left soon enough for shots to go on through it."""
+    @cached_property
+    def longest_stay(self) -> float:
+        """The mean time in ps to reach either end, from the slowest of the intermediates that paths enter."""
         wells, kinetics = self._by_well
         stays = kinetics.passage_times(np.arange(len(wells)) < 2)[0]
         entering = kinetics.flux[0, :2].sum(0) / kinetics.among(list(np.eye(len(wells), dtype=bool)[:2])).flux[0, 0, 1]
-        return bool((stays[np.maximum(entering, self._net_flux.sum(0)) > ENTERED] < _affordable_stay(system)).all())
+        return float(stays[np.maximum(entering, self._net_flux.sum(0)) > ENTERED].max(initial=0))
 
-    def chief_step(self, direct: set[frozenset[int]]) -> Step:
-        """Of the `direct` steps: the whole one if it carries a fair share, else the one that most limits the rate."""
+    def can_be_shot_through(self, system: MolecularSystem) -> bool:
+        return self.longest_stay < SHOOTING.for_system(system)
+
+    def only_first_leg(self, directness: Array) -> tuple[Step, float] | None:
+        """The step that nearly all paths begin with, if there is one, and the chance that it leads to the end."""
         wells, kinetics = self._by_well
-        net = self._net_flux * [[frozenset((one, other)) in direct for other in wells] for one in wells]
+        committors = kinetics.committors(*np.eye(len(wells), dtype=bool)[:2])[0]
+        leaving = kinetics.flux[0, 0] * directness[wells[0], wells] * committors
+        if (first := int(leaving.argmax())) == 1 or leaving[first] <= ONLY_WAY * leaving.sum():
+            return None
+        return Step(self.step.factor, (wells[0], wells[first])), float(committors[first])
+
+    def chief_step(self, directness: Array) -> Step:
+        """The direct step if it carries a fair share of the flux, and else the one that most limits the rate."""
+        wells, kinetics = self._by_well
+        net = self._net_flux * directness[np.ix_(wells, wells)].clip(0, 1)
         if net[0, 1] > DIRECT:
             return self.step
         # Of an edge's net flux f = FΔq, the rate changes with F in proportion to fΔq.

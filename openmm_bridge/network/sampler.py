@@ -66,15 +66,17 @@ class Sampled:
     def partition(self) -> Partition:
         return self.tally.plan.partition
 
-    def direct_steps(self, factor: int) -> set[frozenset[int]]:
-        """The pairs of a factor's wells that paths often join without touching a third. A burst may join others."""
+    def directness(self, factor: int) -> Array:
+        """For each pair of a factor's wells, the flux of the paths that join them over that of the bursts that do."""
         tally, count = self.tally, self.partition.shape[factor]
         of_paths, of_bursts = np.zeros((2, count, count))
         for flux, ends, weights in ((of_paths, "ends", "path_weights"), (of_bursts, "settled", "burst_weights")):
             wells = np.sort(self.partition.wells(tally.joined(ends))[..., factor])
             np.add.at(flux, tuple(wells.T), tally.joined(weights))
-        measured = (each.step.wells for each in self.measured if each.step.factor == factor)
-        return {frozenset(pair) for pair in (*np.argwhere(of_paths > of_bursts / 2).tolist(), *measured)}
+        ratios = (of_paths + of_paths.T) / (of_bursts + of_bursts.T).clip(1e-300)
+        for one, other in (each.step.wells for each in self.measured if each.step.factor == factor):
+            ratios[one, other] = ratios[other, one] = 1
+        return ratios
 
 
 def stirred_profiles(survey: Survey, free: list[Profile], in_states: list[Profile]) -> list[Profile]:
@@ -111,7 +113,7 @@ def _starts(plan: Plan, survey: Survey, count: int, rng: np.random.Generator) ->
     """Walkers from each structure, and those of the survey's that are in the wells that are held."""
     structures = plan.partition.system.structures
     own = eased(plan.moves, structures[np.arange(count // 4) % len(structures)], plan.mixture, rng).replicas()
-    pool = Replicas.joined([own, survey.frames[plan.moves.identity.kept(survey.frames.x)]])
+    pool = Replicas.joined([own, survey.frames_within(plan.partition.system.holds)])
     return pool[np.resize(rng.permutation(len(pool)), count)]
 
 

@@ -1,6 +1,7 @@
 """The survey of motions: the wells of each, their populations and the rough barriers between them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -75,6 +76,14 @@ class Survey:
         """A frame near the bottom of a well."""
         offsets = self.values(profile, self.frames.x) - profile.wells[well].bottom
         return self.frames.x[np.cos(offsets).argmax()]
+
+    def frames_within(self, holds: Sequence[Span] | None) -> Replicas:
+        """The frames low in the wells that are held. One near a crest could be caught between that and the wall."""
+        inside = np.ones(len(self.frames), bool)
+        for profile in (p for p in self.profiles if p.motion.variable.name in [s.variable.name for s in holds or ()]):
+            core = profile.wells[self.homes(profile)[0]].core
+            inside &= [core.holds(value) for value in self.values(profile, self.frames.x)]
+        return self.frames[inside]
 
     @cached_property
     def well_names(self) -> dict[Profile, list[str]]:

@@ -16,11 +16,12 @@ from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.bursts import COOLING, LONGEST, clustering
 from openmm_bridge.kinetics.ensemble import PathEnsemble, sample_ensemble
 from openmm_bridge.kinetics.estimators import Estimate, Rate
+from openmm_bridge.kinetics.following import continued
 from openmm_bridge.network.assembly import assemble, held_motions
 from openmm_bridge.network.choice import SHORTEST
 from openmm_bridge.network.hard_steps import Step, transition_of
 from openmm_bridge.network.markov import jackknife
-from openmm_bridge.network.passage import Passage
+from openmm_bridge.network.passage import FOLLOWING, Passage
 from openmm_bridge.network.result import Held, Network
 from openmm_bridge.network.sampler import UNKNOWN, Finding, Sampled
 from openmm_bridge.network.separation import MARGIN, holding, roles_for, rough_wait, separate, stirring
@@ -32,6 +33,7 @@ from openmm_bridge.transition import END, START, Transition
 from openmm_bridge.workers import Workplace, limited_to
 
 CONTROL_MARGIN = 0.3  # a control rather holds a motion in doubt: its paths then begin where the structure is
+SPARE = 1.15  # first legs, against as many as should give the paths that are asked for
 ENTRIES = 2000  # paths whose ends are followed further, at most
 
 
@@ -98,26 +100,37 @@ class _Work:
     seed: int
     workplace: Workplace
 
-    def _of_a_step(self, sampled: Sampled, passage: Passage) -> Ensemble:
-        step = transition_of(passage.chief_step(sampled.direct_steps(passage.step.factor)), sampled.tally)
-        if step is None:
+    def _paths_of(self, step: Step, sampled: Sampled, settings: EnsembleSettings) -> PathEnsemble:
+        if (transition := transition_of(step, sampled.tally)) is None:
             raise NotConvergedError("The network's walkers have left no frame in an intermediate. Try another --seed.")
-        seeds = np.concatenate([self.controlled.first_batch().x, self.survey.frames.x])
-        paths = sample_ensemble(stirring(self.survey, step), seeds, None, self.settings, self.seed, self.workplace)
+        seeds = np.concatenate([self.controlled.first_batch().x, self.survey.frames_within(transition.holds).x])
+        return sample_ensemble(stirring(self.survey, transition), seeds, None, settings, self.seed, self.workplace)
+
+    def _by_the_network(self, transition: Transition, sampled: Sampled, passage: Passage) -> Ensemble:
+        """Whole paths if they share a first leg and can be followed on from it, and else those of one step."""
+        directness = sampled.directness(passage.step.factor)
+        leg, chance = passage.only_first_leg(directness) or (None, 0.0)
+        if leg and passage.longest_stay < chance * FOLLOWING.for_system(transition):
+            more = self.settings.model_copy(update={"n_paths": math.ceil(SPARE * self.settings.n_paths / chance)})
+            legs = self._paths_of(leg, sampled, more)
+            paths, step = continued(legs, transition, passage.longest_stay, self.seed, self.workplace), None
+        else:
+            paths = self._paths_of(passage.chief_step(directness), sampled, self.settings)
+            step = paths.transition.start.name, paths.transition.end.name
         sides = passage.states.kinetics.among(passage.ends).populations
-        constant, kt = jackknife(sides[:, END] / sides[:, START]), step.bath.kt
+        constant, kt = jackknife(sides[:, END] / sides[:, START]), transition.bath.kt
         whole: dict[str, Any] = {
             "rate": passage.rate(),
             "reverse_rate": passage.rate(backward=True),
             "free_energy_difference": Estimate(-kt * math.log(constant.value), kt * constant.relative_error),
             "history": [],
         }
-        return Ensemble(**vars(paths) | whole, step=(step.start.name, step.end.name))
+        return Ensemble(**vars(paths) | whole, step=step)
 
     def answer(self, transition: Transition, sampled: Sampled | None, passage: Passage | None) -> Ensemble:
         """`transition` says what is held."""
         if sampled and passage and not passage.can_be_shot_through(transition):
-            return self._of_a_step(sampled, passage)
+            return self._by_the_network(transition, sampled, passage)
         seeds, stirred = self.controlled.first_batch().x, stirring(self.survey, transition)
         paths = sample_ensemble(stirred, seeds, self.controlled.survey, self.settings, self.seed, self.workplace)
         # A network has the slower returns, which must not be counted twice.

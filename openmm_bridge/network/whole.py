@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from openmm import unit
 
-from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
 from openmm_bridge.kinetics.estimators import Estimate
 from openmm_bridge.molecular_system import MolecularSystem
-from openmm_bridge.network.assembly import assemble, cooled, held_motions, surveyed_motions
+from openmm_bridge.network.assembly import assemble, held_motions, surveyed_motions
 from openmm_bridge.network.choice import MOST_STATES, SHORTEST, default_threshold, resolved_motions, round_time
 from openmm_bridge.network.hard_steps import Step
 from openmm_bridge.network.lumping import Lumping, main_edges
@@ -120,8 +119,8 @@ class WholeNetwork:
         return self.sampled.partition.transition(step.factor, step.wells, structures, [])
 
 
-def _one_state(survey: Survey, system: MolecularSystem, slower_than: float, seed: int) -> WholeNetwork:
-    structure: Array = cooled(system, survey.frames.x[:1], seed)[0] if survey.profiles else system.structures[0]
+def _one_state(survey: Survey, system: MolecularSystem, slower_than: float) -> WholeNetwork:
+    structure = system.structures[0]
     states = [NetworkState("all conformers", Estimate(1.0, 0.0), structure)]
     motions, held = surveyed_motions(survey), held_motions(survey, system)
     kinetics = Kinetics(np.zeros((1, 1, 1)), np.ones((1, 1)))
@@ -146,7 +145,7 @@ def _from_one_structure(
     if asked:
         _check_size(survey, slowest_first[len(chosen) :], slower_than)
     if not chosen:
-        return _one_state(survey, system, slower_than, seed)
+        return _one_state(survey, system, slower_than)
     partition = Partition(system, [Factor.of_motion(survey, p) for p in survey.profiles if p in chosen])
     question = partial(_whole, slower_than, 0)
     sampled = sample_network(survey, partition, question, slower_than, settings, seed, workplace)

@@ -12,6 +12,7 @@ from openmm_bridge.inputs.model import build_model
 from openmm_bridge.inputs.schema import DynamicsTable
 from openmm_bridge.inputs.selection import label_of
 from openmm_bridge.proposal import wording
+from openmm_bridge.proposal.by_survey import job_by_survey
 from openmm_bridge.proposal.homes import home_angles
 from openmm_bridge.proposal.ranges import Ranges, state_ranges
 from openmm_bridge.proposal.relaxing import unsettled, write_relaxed
@@ -118,7 +119,10 @@ def propose_job(
 
     # A job holds the contents of its files, so relaxed structures need theirs only until it is parsed.
     with tempfile.TemporaryDirectory() as scratch:
-        choice = _choose(paths, simulate, Path(scratch))
+        try:
+            choice = _choose(paths, simulate, Path(scratch))
+        except wording.UndecidedError as undecided:
+            return job_by_survey(paths, undecided.runs, seed)
         homes = home_angles(choice.slow, choice.runs)
         symmetry = find_symmetry(homes, choice.runs)
         question = _question(choice, names, state_ranges(homes, symmetry))

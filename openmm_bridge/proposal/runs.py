@@ -29,6 +29,8 @@ HEATING = 1.5  # the hot run's temperature, over the job's: a barrier of 7 kT is
 _FIERCE = 900.0  # K, above which the usual time step can blow up
 _LONGER = 3  # how many times longer a macrocycle runs on, to visit more of its conformers
 _FRICTION = 2.0  # 1/ps, near which torsions hop fastest
+_PATIENCE = 32  # lengths of a run, over which two sets of replicas may still merge
+_ALIKE = 0.15  # between their means of a cosine or a sine
 _FRAME = 0.1  # ps
 
 
@@ -145,6 +147,19 @@ class Runs:
             self._advance(bath, round(_FRAME / bath.timestep))
             frames.append(self.pair.angles(self._x).reshape(2, self.replicas, -1))
         return np.transpose(frames, (3, 1, 0, 2))
+
+    def merging_time(self) -> float | None:
+        """The ps after which no torsion tells the runs of the two structures apart, if that comes soon."""
+        heavy = [column for column, trace in enumerate(self.traces) if not trace.torsion.light]
+        self._x, elapsed = self.last_frames.reshape(self._x.shape), self.time
+        self._v = self.engine.thermal_velocities(self._x, self.rng)
+        while elapsed < _PATIENCE * self.time:
+            angles, elapsed = np.radians(self._record(self.bath, elapsed)[heavy]), 2 * elapsed
+            means = np.array([np.cos(angles), np.sin(angles)]).mean(3)  # (feature, torsion, structure, replica)
+            gaps, errors = np.ptp(means.mean(3), axis=2), np.sqrt(means.var(3).sum(2) / self.replicas)
+            if (gaps < np.maximum(_ALIKE, 3 * errors)).all() and gaps.max() < 4 * _ALIKE:
+                return elapsed
+        return None
 
     @cached_property
     def hot(self) -> dict[Trace, Array]:

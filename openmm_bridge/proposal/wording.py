@@ -14,6 +14,14 @@ from openmm_bridge.proposal.torsions import Kind
 _WRITE_A_JOB = "If they differ in something else, such as a distance, write a job file with that variable."
 
 
+class UndecidedError(InputError):
+    """The runs of two structures stay different, though no torsion keeps them apart."""
+
+    def __init__(self, runs: Runs) -> None:
+        super().__init__("No single torsion tells the two structures apart.")
+        self.runs = runs
+
+
 def _names(traces: Sequence[Trace]) -> str:
     return ", ".join(trace.torsion.name for trace in traces)
 
@@ -56,11 +64,9 @@ def nothing_separates(paths: Sequence[Path], runs: Runs) -> InputError:
         if not trace.torsion.light
     ]
     if near and not np.all(near, axis=0).any():
-        return InputError(
-            f"No single torsion tells {paths[0]} from {paths[1]}: they differ in {_changes(shaping)}, and {conditions} "
-            f"blurs each within {runs.time:g} ps, although no run goes from one structure to the other. "
-            "Write a job file whose states use several ranges, an rmsd or a distance, or lower the temperature."
-        )
+        if (time := runs.merging_time()) is None:
+            return UndecidedError(runs)
+        return _one_basin(paths, f"they differ in {_changes(shaping)}, but {conditions} blurs that within {time:g} ps")
     return _one_basin(
         paths,
         f"they differ in {_changes(shaping)}, but {conditions} "
@@ -73,9 +79,12 @@ def _drift(trace: Trace, n: int) -> str:
 
 
 def not_metastable(paths: Sequence[Path], n: int, trace: Trace, runs: Runs) -> InputError:
+    if (time := runs.merging_time()) is None:
+        return UndecidedError(runs)
     return InputError(
         f"{paths[n]} is not metastable at {runs.bath.temperature:g} K: within {runs.time:g} ps, {_drift(trace, n)}. "
-        f"Its runs do not keep apart from those of {paths[1 - n]}. Give a structure from the bottom of another basin."
+        f"It and {paths[1 - n]} interconvert within {time:g} ps: by then no torsion tells their runs apart. "
+        "Give a structure from another basin, or no end structure to find the slow motions."
     )
 
 

@@ -111,7 +111,7 @@ class NetworkDrawing:
         return figure
 
     def paths(self) -> Figure | None:
-        """For each of the first edges, the variable that changes most."""
+        """For each of the first edges, the variable that changes most surely."""
         if "ends" not in self.arrays:
             return None
         variables, ends = [Axis.of(variable) for variable in self.network["variables"]], self.arrays["ends"]
@@ -121,8 +121,8 @@ class NetworkDrawing:
         figure, row = panels(len(edges), 2.5)
         for axes, edge in zip(row, edges, strict=True):
             own = np.flatnonzero((ends == edge).all(1))
-            changes = np.array([values[path][-1] - values[path][0] for path in own])
-            column = int(np.abs(np.sin(changes / 2)).mean(0).argmax())
+            changes = np.abs(np.sin([(values[path][-1] - values[path][0]) / 2 for path in own]))
+            column = int((changes.mean(0) / (changes.std(0) + 0.05)).argmax())
             axis, first = variables[column], values[own[0]][0, column]
             for path in own:
                 along = np.append(first, values[path][:, column]) * axis.scale

@@ -9,6 +9,7 @@ from openmm import unit
 from toys import brute_force, chain, chain_terms, dipeptide, mean_of, path_values, ring
 
 import openmm_bridge as bridge
+from openmm_bridge.kinetics.ensemble import sample_ensemble
 from openmm_bridge.kinetics.estimators import grouped_mean, weight_cap
 
 SIGMAS = 3.5
@@ -20,6 +21,11 @@ def ensemble_of(transition, control=None, seed=0, **settings):
     control = control or bridge.train(transition, BRIEF, seed=seed)
     paths = bridge.sample(transition, control, 64, bridge.SamplingSettings(batch_size=64, equilibration=20), seed=seed)
     return bridge.exact_ensemble(transition, paths, bridge.EnsembleSettings(**settings), seed=seed)
+
+
+def without_a_survey(transition, **settings):
+    seeds = transition.structures.astype(np.float32)
+    return sample_ensemble(transition, seeds, None, bridge.EnsembleSettings(**settings), 0, bridge.Workplace())
 
 
 def rate_sigmas(first, second):
@@ -180,9 +186,9 @@ def test_six_variables(chain_truth):
     assert_agrees(ensemble_of(chain(variables=variables), n_paths=500, **SMALL), chain_truth, turns_negative)
 
 
-def test_a_third_state_that_shots_may_not_wait_for_is_named_and_no_rate_is_given():
+def test_a_third_state_that_no_survey_has_seen_is_named_and_no_rate_is_given():
     with pytest.raises(bridge.NotConvergedError, match=r"third state, near a = -?(8|9)\d deg"):
-        ensemble_of(chain([(4, np.pi, 7.5)]), max_frames=100, **SMALL)
+        without_a_survey(chain([(4, np.pi, 12.0)]), max_frames=500, **SMALL)
 
 
 def test_the_direct_rate_beside_an_avoided_third_state():
@@ -198,7 +204,7 @@ def test_a_shallow_third_state_is_waited_out():
     """Shots that need more than the usual 100 ps get it unasked. Half of those that reach a middle well go on."""
     terms = [(4, np.pi, 7.5)]
     transition = chain(terms)
-    ensemble = ensemble_of(transition, n_paths=50, precision=0.1, streams=1, walkers=64, cycles=100)
+    ensemble = without_a_survey(transition, n_paths=50, precision=0.1, streams=1, walkers=64, cycles=100)
     assert ensemble.durations.max() > 100
     assert_same_rate(ensemble, brute_force(transition, turns_negative, 512, 1000).rate)
 

@@ -7,7 +7,6 @@ from openmm import unit
 from toys import brute_force, chain, chain_positions, path_values
 
 import openmm_bridge as bridge
-from openmm_bridge.network import passage
 
 SIGMAS = 3.5
 SMALL = bridge.EnsembleSettings(n_paths=200, streams=1, walkers=128, cycles=80)
@@ -77,15 +76,27 @@ def test_the_wait_is_longer_than_the_inverse_rate_where_crossings_come_in_bursts
     assert rate.mfpt.value_in_unit(unit.second) > 1.4 / rate.per_second
 
 
-def test_an_intermediate_that_outlasts_any_path_leaves_the_rate_to_the_network(monkeypatch):
-    monkeypatch.setattr(passage, "LONGEST_STAY", 10.0)
-    transition = chain([(4, np.pi, 8.0), (2, np.pi, 1.0)])
+def test_an_intermediate_that_outlasts_any_path_leaves_the_rate_to_the_network():
+    transition = chain([(4, np.pi, 9.0), (2, np.pi, 0.5)])
     ensemble, truth = answer(transition), brute_force(transition, lambda path: True, 512, 1000)
     assert truth.rate.sigmas(ensemble.rate.per_second, ensemble.rate.standard_error) < SIGMAS
     assert len(ensemble.network.states) == 4
     assert ensemble.step[0] == "trans"
     assert {round(abs(np.degrees(path[-1, 0])) / 90) for path in path_values(ensemble)} == {1}
     assert sum(route.share for route in ensemble.network.routes("trans", "cis") if len(route.states) == 3) > 0.9
+
+
+def test_whole_paths_are_followed_on_from_their_only_first_leg():
+    """The wells are at 180°, −90° and 0°. The way round by 90° is blocked."""
+    transition = chain([(4, np.pi, 8.0), (1, np.pi / 2, 8.0), (2, np.pi, 4.5)])
+    ensemble, truth = answer(transition), brute_force(transition, lambda path: True, 256, 3000, burn_in=0.3)
+    assert ensemble.step is None
+    assert ensemble.network.routes("trans", "cis")[0].states[1].startswith("a -")
+    assert truth.rate.sigmas(ensemble.rate.per_second, ensemble.rate.standard_error) < SIGMAS
+    assert len(ensemble) >= SMALL.n_paths
+    assert all(transition.labels(path).tolist() == [0, *[-1] * (len(path) - 2), 1] for path in path_values(ensemble))
+    np.testing.assert_allclose(ensemble.paths().durations, ensemble.durations)
+    assert truth.duration.sigmas(ensemble.mean_duration.value, ensemble.mean_duration.standard_error) < SIGMAS
 
 
 def test_states_that_no_torsion_defines_are_split_too():
