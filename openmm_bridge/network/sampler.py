@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from openmm_bridge.arrays import generator
+from openmm_bridge.arrays import Array, generator
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.starts import eased
 from openmm_bridge.equilibrium.walkers import Replicas
