@@ -1,8 +1,8 @@
 """Bead chains with a hidden motion, against brute force: python benchmarks/hidden_motions.py [--count 30] [--seed 0]
 
 The first torsion turns from trans to cis. No variable names the second, whose well changes the first one's barrier and
-which takes from a hundredth to a hundred times as long. Brute force begins at equilibrium in trans, or in the part of it
-that the run says it held, and then lets both torsions move.
+which takes from a hundredth to a hundred times as long. Brute force begins at equilibrium in trans, or in the part of
+it that the run says it held, and then lets both torsions move.
 """
 
 import argparse

@@ -20,19 +20,20 @@ def _stays_frozen(tally: Tally) -> bool:
     return not now.passed and now.value > NO_DECAY * earlier.value
 
 
-def rounds_to_thaw(tally: Tally) -> float:
-    """How many rounds in all the slowest coordinate needs, if it relaxes exponentially."""
+def thawing_factor(frozen_share: float) -> float:
+    """By what factor a run must grow for a coordinate that relaxes exponentially to pass the check."""
     # Over halves of h relaxation times, the frozen share is ((1 − exp(−h)) / h)².
     lengths = np.geomspace(1e-3, 1e3, 200)
     shares = np.square(np.expm1(-lengths) / lengths)
-    now, needed = np.interp([checks.frozen_coordinate(tally).value, checks.MAX_FROZEN], shares[::-1], lengths[::-1])
-    return float(len(tally) * needed / now)
+    now, needed = np.interp([frozen_share, checks.MAX_FROZEN], shares[::-1], lengths[::-1])
+    return float(needed / now)
 
 
 def mixes_slowly(tally: Tally) -> bool:
     """Whether a chain of levels is likely to be quicker than going on."""
     walked = len(tally) * tally.plan.batch_time * tally.n_walkers
-    return rounds_to_thaw(tally) > WORTH_HEAT or not walked * checks.precision(tally).value ** 2 < COSTLY
+    rounds = len(tally) * thawing_factor(checks.frozen_coordinate(tally).value)
+    return rounds > WORTH_HEAT or not walked * checks.precision(tally).value ** 2 < COSTLY
 
 
 def out_of_reach(tally: Tally, growth: float) -> Check | None:

@@ -45,12 +45,6 @@ class Factor:
         return f"{self.name} {'/'.join(self.wells[well] for well in wells)}".strip()
 
 
-def is_limited(system: MolecularSystem, profile: Profile) -> bool:
-    """Whether the ranges of the user's states bear on a motion."""
-    limited = {site for column in system.limited for site in system.sites(system.space.variables[column])}
-    return bool(limited & system.sites(profile.motion.variable))
-
-
 def _claimed(survey: Survey, profile: Profile, region: Region, home: int | None) -> list[int]:
     """The wells of a motion that a region lies in. `home` is that of the region's structure, if it has one."""
     system, motion = survey.system, profile.motion.variable

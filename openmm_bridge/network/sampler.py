@@ -12,11 +12,13 @@ from openmm_bridge.equilibrium.starts import eased
 from openmm_bridge.equilibrium.walkers import Replicas
 from openmm_bridge.kinetics.checks import MAX_DRIFT, MAX_ERROR, MAX_FROZEN, Check, EnsembleNotConvergedError, at_most
 from openmm_bridge.kinetics.estimators import Estimate
+from openmm_bridge.kinetics.outlook import PATIENCE, thawing_factor
+from openmm_bridge.kinetics.rounds import MORE
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.batch import GROUPS, PACE, Batch, run_batch
 from openmm_bridge.network.hard_steps import MeasuredStep, Step, hard_steps
 from openmm_bridge.network.mixture import Mixture
-from openmm_bridge.network.partition import Partition, is_limited
+from openmm_bridge.network.partition import Partition
 from openmm_bridge.network.plan import MINOR, Plan, axis_of, climbed_gaps
 from openmm_bridge.network.survey import STREAMS, Survey, relearn
 from openmm_bridge.network.tally import Microstates, Tally
@@ -93,15 +95,15 @@ def _first_plan(survey: Survey, partition: Partition, settings: EnsembleSettings
     system, own = partition.system, partition.profiles
     held = [span.variable for span in system.holds or ()]
     free = [profile for profile in survey.profiles if profile.motion.variable not in held]
-    profiles = [*own, *stirred_profiles(survey, free, own)[:MOST_STIRRED]] or free[:1]
+    profiles = [*own, *stirred_profiles(survey, free, own)[:MOST_STIRRED]] or survey.profiles[:1]
     gaps = [(axis, gap) for axis, profile in enumerate(own) for gap in climbed_gaps(survey, profile)]
-    slow = [profile for profile in own if survey.time(profile) > shortest / 2 or is_limited(system, profile)]
+    slow = [profile for profile in own if survey.time(profile) > shortest / 2 or survey.is_limited(profile)]
     axes = [axis_of(survey, profile, profile in own, 1.0 if profile in slow else MINOR) for profile in profiles]
     return Plan(
         partition=partition,
         mixture=Mixture(axes, system.box),
         moves=Moves(system, [profile.motion.variable for profile in own]),
-        watched=Space([profile.motion.variable for profile in free], system.box),
+        watched=Space([profile.motion.variable for profile in free or profiles], system.box),
         gaps=gaps,
         gains=np.full(len(gaps), FIRST_GAIN),
         cycles=max(settings.cycles // 2, 16) * _stretch(system),
@@ -187,34 +189,31 @@ class _Rounds:
         meaning = f"The network's walkers differ in {variables[shares.argmax()].name}, and stay so"
         return at_most("Frozen share of the network's slowest motion", float(shares.max()), MAX_FROZEN, meaning)
 
+    def _drift(self, tally: Tally, question: Question) -> Check:
+        halves = tally[: len(tally) // 2], tally[len(tally) // 2 :]
+        first, second = (question(self._states(half)).result for half in halves)
+        error = max(math.hypot(first.relative_error, second.relative_error), 1e-9)
+        drift = abs(math.log(second.value / first.value)) / error
+        return at_most("Drift of the network in standard errors", drift, MAX_DRIFT, "The network is still drifting")
+
     def look(self, question: Question) -> tuple[Sampled, Finding]:
         whole = Tally(self.plan, list(self.rounds))
         tally = whole[min(round(2 * whole.memory.relaxation_rounds()), int(TRANSIENT * len(whole))) :]
-        for step in hard_steps(self.survey, whole):
-            if step not in self.measured:
-                self.measured[step] = MeasuredStep.of(
-                    step, self.survey, whole, self.settings, self.seed, self.workplace
-                )
+        for step in (step for step in hard_steps(self.survey, whole) if step not in self.measured):
+            self.measured[step] = MeasuredStep.of(step, self.survey, whole, self.settings, self.seed, self.workplace)
         states = self._states(tally)
         finding = question(states)
-        first, second = (
-            question(self._states(half)).result for half in (tally[: len(tally) // 2], tally[len(tally) // 2 :])
-        )
-        drift = abs(math.log(second.value / first.value)) / max(
-            math.hypot(first.relative_error, second.relative_error), 1e-9
-        )
-        checks = [
-            at_most(
-                "Relative error of the network",
-                finding.result.relative_error,
-                MAX_ERROR,
-                "Too few paths join the states",
-            ),
-            self._frozen(tally),
-            at_most("Drift of the network in standard errors", drift, MAX_DRIFT, "The network is still drifting"),
-        ]
+        error = finding.result.relative_error
+        precision = at_most("Relative error of the network", error, MAX_ERROR, "Too few paths join the states")
+        checks = [precision, self._frozen(tally), self._drift(tally, question)]
         name = f"{self.folder}/{len(self.rounds):06d}"
         return Sampled(tally, states, list(filter(None, self.measured.values())), checks, self.streams, name), finding
+
+
+def _out_of_reach(checks: list[Check], growth: float) -> bool:
+    """Whether the error or the frozen share would still be too high if the run grew by the factor `growth`."""
+    precision, frozen, _ = checks
+    return not precision.value / math.sqrt(growth) <= precision.limit or thawing_factor(frozen.value) > growth
 
 
 def sample_network(
@@ -242,8 +241,7 @@ def sample_network(
         if not failed and (effort <= 1 or due >= most):
             workplace.progress(LABEL, 1, 1, "")
             return sampled
-        if failed and due >= most:
-            raise EnsembleNotConvergedError(
-                f"{failed.finding} Raise max_batches in [ensemble] to go on.", sampled.checks
-            )
+        if failed and (due >= most or (due >= 2 * PATIENCE and _out_of_reach(sampled.checks, most / due))):
+            advice = MORE if due >= most else "At this pace the whole budget would not mend that."
+            raise EnsembleNotConvergedError(f"{failed.finding} {advice}", sampled.checks)
         due = min(most, math.ceil(due * (1.5 if not effort < 1.5 or failed else 1.05 * effort)))

@@ -15,7 +15,7 @@ from openmm_bridge.molecular_system import MolecularSystem, Stirred
 from openmm_bridge.network.choice import MOST_STATES, SHORTEST, fitting
 from openmm_bridge.network.markov import jackknife
 from openmm_bridge.network.motions import Kind
-from openmm_bridge.network.partition import MAX_CELLS, Factor, Partition, given_factor, is_limited
+from openmm_bridge.network.partition import MAX_CELLS, Factor, Partition, given_factor
 from openmm_bridge.network.plan import axis_of, climbed_gaps
 from openmm_bridge.network.sampler import UNKNOWN, Finding, Question, Sampled, sample_network, stirred_profiles
 from openmm_bridge.network.survey import Survey
@@ -30,7 +30,8 @@ MUCH_SLOWER = 10.0  # a well that outlasts the wait by this factor is held
 LONGER = 1.3  # unless the rare escapes from it would lengthen the wait by this factor
 MUCH_FASTER = 20.0  # a motion that visits all its wells this often during the wait is averaged over
 MARGIN = 8.0  # the factor by which the survey's times can be off
-HIDDEN_BARRIER = 0.6  # of an axis's barrier, by which the true one can be higher than its torsion shows
+HINDERED = 20.0  # kT, of an axis's barrier
+HIDDEN_BARRIER = 0.6  # of a hindered axis's barrier, by which the true one can be higher than its twist shows
 DECIDING = 0.15  # the relative error that suffices to choose what is held
 MOST_STIRRED = 4
 LASTING = SHORTEST  # ps, from which a well between the states is an intermediate
@@ -73,7 +74,8 @@ def _longest_absence(survey: Survey, profile: Profile) -> float:
     entering = profile.kinetics.flux[0].sum(1)[survey.populated(profile)]
     if len(entering) < 2:
         return 0.0
-    hidden = HIDDEN_BARRIER * survey.barrier(profile) * (profile.motion.kind is Kind.AXIS)
+    hindered = profile.motion.kind is Kind.AXIS and survey.barrier(profile) > HINDERED
+    hidden = HIDDEN_BARRIER * survey.barrier(profile) * hindered
     return max(1 / entering.min(), survey.time(profile)) * math.exp(min(hidden, UNCLIMBED))
 
 
@@ -86,9 +88,9 @@ def roles_for(survey: Survey, wait: float | None, margin: float) -> Roles:
     lifetimes = {p: p.lifetime(survey.homes(p)[0]) for p in moving if shares_a_well(survey, p)}
     if wait is None:
         amides = [profile for profile in lifetimes if profile.motion.kind is Kind.AMIDE]
-        return Roles([p for p in moving if p not in amides and is_limited(survey.system, p)], amides, [])
+        return Roles([p for p in moving if p not in amides and survey.is_limited(p)], amides, [])
     held = [profile for profile, lifetime in lifetimes.items() if lifetime > margin * MUCH_SLOWER * wait]
-    limited = [profile for profile in moving if profile not in held and is_limited(survey.system, profile)]
+    limited = [profile for profile in moving if profile not in held and survey.is_limited(profile)]
     absences = {p: _longest_absence(survey, p) for p in moving if p not in (*held, *limited)}
     slow = [p for p, time in absences.items() if time > max(wait / MUCH_FASTER / math.sqrt(margin), SHORTEST / 2)]
     slow.sort(key=absences.__getitem__, reverse=True)
@@ -155,9 +157,8 @@ def _too_slow(survey: Survey, partition: Partition, states: Microstates) -> tupl
         leaving = {n: flux[waiting][:, ~own].sum() / population for n, own in home.items()}
         fastest = max(leaving, key=leaving.__getitem__)
         escapes = wait[0] * leaving[fastest]
-        if escapes < 1 / MUCH_SLOWER**2 or (
-            escapes < 1 / MUCH_SLOWER and not _escapes_matter(states, inside, wait[0], count)
-        ):
+        harmless = escapes < 1 / MUCH_SLOWER**2 or not _escapes_matter(states, inside, wait[0], count)
+        if escapes < 1 / MUCH_SLOWER and harmless:
             return list(factors.values()), wait
         del factors[fastest]
 

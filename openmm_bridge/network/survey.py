@@ -37,6 +37,7 @@ TRANSMISSION = 0.2  # the usual share of the passages over a crest that get from
 BARRIER_FREQUENCY = 20.0  # 1/ps: friction above this slows a crossing
 RARE = 0.003  # the population below which a well matters only if paths pass through it
 RARE_AMIDE = 0.02  # every peptide bond has a trace of cis, which would otherwise be every peptide's slowest motion
+RARE_GATE = 1e-5  # a well of another motion may carry a transition's whole flux, however rare it is
 PACE = Pace(turns=4)
 LABEL = "Surveying motions"
 
@@ -56,11 +57,18 @@ class Survey:
         """The well of each of the system's structures."""
         return profile.well_at(self.values(profile, self.system.structures))
 
+    def is_limited(self, profile: Profile) -> bool:
+        """Whether the ranges of the user's states bear on a motion."""
+        system = self.system
+        limited = {site for column in system.limited for site in system.sites(system.space.variables[column])}
+        return bool(limited & system.sites(profile.motion.variable))
+
     def populated(self, profile: Profile) -> Array:
         """Marks the wells that matter in themselves: by their population, or because the user's states lie there."""
-        wells = profile.populations > (RARE_AMIDE if profile.motion.kind is Kind.AMIDE else RARE)
-        if self.system.regions:
-            wells[self.homes(profile)] = True
+        if not self.system.regions:
+            return profile.populations > (RARE_AMIDE if profile.motion.kind is Kind.AMIDE else RARE)
+        wells = profile.populations > (RARE if self.is_limited(profile) else RARE_GATE)
+        wells[self.homes(profile)] = True
         return wells
 
     def time(self, profile: Profile) -> float:

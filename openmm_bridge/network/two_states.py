@@ -17,6 +17,7 @@ from openmm_bridge.kinetics.bursts import COOLING, LONGEST, clustering
 from openmm_bridge.kinetics.ensemble import PathEnsemble, sample_ensemble
 from openmm_bridge.kinetics.estimators import Estimate, Rate
 from openmm_bridge.kinetics.following import continued
+from openmm_bridge.kinetics.rounds import MORE
 from openmm_bridge.network.assembly import assemble, held_motions
 from openmm_bridge.network.choice import SHORTEST
 from openmm_bridge.network.hard_steps import Step, transition_of
@@ -125,6 +126,8 @@ class _Work:
             "free_energy_difference": Estimate(-kt * math.log(constant.value), kt * constant.relative_error),
             "history": [],
         }
+        if (error := whole["rate"].standard_error / whole["rate"].per_second) > 1.1 * self.settings.precision:
+            whole["shortfall"] = f"The budget ran out with the network's rate at an error of {error:.1%}. {MORE}"
         return Ensemble(**vars(paths) | whole, step=step)
 
     def answer(self, transition: Transition, sampled: Sampled | None, passage: Passage | None) -> Ensemble:

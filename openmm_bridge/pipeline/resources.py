@@ -4,11 +4,13 @@ from openmm_bridge.dynamics.langevin import Engine
 from openmm_bridge.files.capacity import Needs
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.settings import SHORTEST_HORIZON, StageSettings
+from openmm_bridge.transition import Transition
 
 EXACT_FRAMES = 40  # stored for an exact path, with those that thinning later drops
 BYTES_PER_PATH = 400  # of the tables that stay in memory
 OVERHEAD = 0.3e-6  # seconds that variables and networks add to a step
 USUAL_ROUNDS = 12  # of the ensemble's batches, its pilot included
+USUAL_ATOMS = 28  # a larger solute mixes more slowly
 
 
 def _ensemble_walkers(settings: StageSettings) -> int:
@@ -58,9 +60,10 @@ def time_line(
         work += training.paths * (3.5 * training.rounds * steps + 5 * training.equilibration * cycle)
     if "sample" in stages:
         work += sampling.n_paths * (steps + sampling.equilibration * cycle)
-    if "ensemble" in stages:
-        rounds = min(ensemble.budget / ensemble.streams + 4, max(USUAL_ROUNDS, ensemble.n_paths / 500))
-        work += rounds * _ensemble_walkers(settings) * ensemble.cycles * 2 * cycle
+    usual = USUAL_ROUNDS * max(1, len(system.solute) / USUAL_ATOMS) ** 1.5
+    rounds = min(ensemble.budget / ensemble.streams + 4, max(usual, ensemble.n_paths / 500))
+    samplers = ("ensemble" in stages) + (not isinstance(system, Transition) or not stages)  # and that of a network
+    work += samplers * rounds * _ensemble_walkers(settings) * ensemble.cycles * 2 * cycle
     return in_words(work * (engine.step_seconds + OVERHEAD) / threads)
 
 

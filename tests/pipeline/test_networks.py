@@ -11,7 +11,17 @@ from toys import QUICK, write_chain_job
 
 import openmm_bridge as bridge
 
-ONE_STRUCTURE = '[system]\nxml = "system.xml"\n[dynamics]\nfriction = "5 /ps"\ntimestep = "5 fs"\n[states."<b>"]\nstructure = "trans.pdb"\n'
+ONE_STRUCTURE = """
+[system]
+xml = "system.xml"
+
+[dynamics]
+friction = "5 /ps"
+timestep = "5 fs"
+
+[states."<b>"]
+structure = "trans.pdb"
+"""
 
 
 def summary_of(folder):
