@@ -182,7 +182,7 @@ def exact_ensemble(
     with limited_to(workplace.threads):
         survey = survey_motions(transition, seed, workplace)
         work, question = _Work(survey, control, settings, seed, workplace), partial(_question, transition, SHORTEST)
-        roles, earlier = roles_for(survey, rough_wait(survey), MARGIN**2), None
+        roles, earlier = roles_for(survey, rough_wait(survey), MARGIN), None
         while roles != earlier:
             separation = separate(survey, roles, question, SHORTEST, False, settings, seed, workplace)
             held, sampled = transition.holding(separation.system.holds or ()), separation.sampled

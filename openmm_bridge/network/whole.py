@@ -163,7 +163,7 @@ def _among_states(
             "Name two of the states in [transition], and give the others' ranges as its avoid."
         )
     given, slower_than = len(survey.system.regions), slower_than or SHORTEST
-    question, roles = partial(_whole, slower_than, given), roles_for(survey, rough_wait(survey), MARGIN**2)
+    question, roles = partial(_whole, slower_than, given), roles_for(survey, rough_wait(survey), MARGIN)
     while True:
         sampled = separate(survey, roles, question, slower_than, True, settings, seed, workplace).sampled
         wait = waits(sampled.states, given) if sampled else None

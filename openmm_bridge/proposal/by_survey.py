@@ -15,13 +15,14 @@ from openmm_bridge.network.choice import ROUGH, SHORTEST, round_time
 from openmm_bridge.network.partition import Factor, Partition
 from openmm_bridge.network.survey import survey_motions
 from openmm_bridge.proposal.relaxing import relaxed
-from openmm_bridge.proposal.runs import Runs
+from openmm_bridge.proposal.wording import ANOTHER_BASIN, UndecidedError
 from openmm_bridge.variables.space import State
 from openmm_bridge.workers import Workplace
 
 
-def job_by_survey(paths: Sequence[Path], runs: Runs, seed: int) -> Job:
+def job_by_survey(paths: Sequence[Path], undecided: UndecidedError, seed: int) -> Job:
     """Between the conformers in which the structures typically settle, by the slowest motion in which those differ."""
+    runs = undecided.runs
     model, structures = runs.pair.model, np.array([relaxed(runs, n) for n in range(2)])
     first, kelvin = [State(paths[0].stem, structures[0])], runs.bath.temperature * unit.kelvin
     system = MolecularSystem(model.system, model.topology, first, temperature=kelvin)
@@ -30,8 +31,8 @@ def job_by_survey(paths: Sequence[Path], runs: Runs, seed: int) -> Job:
     times = {p: p.relaxation_time(np.isin(np.arange(len(p.wells)), own)) for p, own in wells.items()}
     if (time := max(times.values(), default=0.0)) < SHORTEST:
         raise InputError(
-            f"{paths[0]} and {paths[1]} typically relax into conformers that interconvert within about "
-            f"{round_time(max(ROUGH * time, runs.time)):g} ps. Give no end structure to find the slow motions."
+            f"{undecided} The conformers in which {paths[0]} and {paths[1]} typically settle interconvert within about "
+            f"{round_time(max(ROUGH * time, runs.time)):g} ps. {ANOTHER_BASIN}"
         )
     slowest = max(times, key=times.__getitem__)
     partition = Partition(system, [Factor.of_motion(survey, slowest)])

@@ -122,7 +122,7 @@ def propose_job(
         try:
             choice = _choose(paths, simulate, Path(scratch))
         except wording.UndecidedError as undecided:
-            return job_by_survey(paths, undecided.runs, seed)
+            return job_by_survey(paths, undecided, seed)
         homes = home_angles(choice.slow, choice.runs)
         symmetry = find_symmetry(homes, choice.runs)
         question = _question(choice, names, state_ranges(homes, symmetry))

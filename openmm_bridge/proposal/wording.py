@@ -11,14 +11,15 @@ from openmm_bridge.proposal.basins import Arc
 from openmm_bridge.proposal.runs import DIFFERENT, HEATING, Runs, Trace
 from openmm_bridge.proposal.torsions import Kind
 
+ANOTHER_BASIN = "Give a structure from another basin, or no end structure to find the slow motions."
 _WRITE_A_JOB = "If they differ in something else, such as a distance, write a job file with that variable."
 
 
 class UndecidedError(InputError):
     """The runs of two structures stay different, though no torsion keeps them apart."""
 
-    def __init__(self, runs: Runs) -> None:
-        super().__init__("No single torsion tells the two structures apart.")
+    def __init__(self, finding: str, runs: Runs) -> None:
+        super().__init__(finding)
         self.runs = runs
 
 
@@ -65,7 +66,7 @@ def nothing_separates(paths: Sequence[Path], runs: Runs) -> InputError:
     ]
     if near and not np.all(near, axis=0).any():
         if (time := runs.merging_time()) is None:
-            return UndecidedError(runs)
+            return UndecidedError(f"No single torsion tells {paths[0]} from {paths[1]}.", runs)
         return _one_basin(paths, f"they differ in {_changes(shaping)}, but {conditions} blurs that within {time:g} ps")
     return _one_basin(
         paths,
@@ -79,12 +80,14 @@ def _drift(trace: Trace, n: int) -> str:
 
 
 def not_metastable(paths: Sequence[Path], n: int, trace: Trace, runs: Runs) -> InputError:
+    finding = (
+        f"{paths[n]} is not metastable at {runs.bath.temperature:g} K: within {runs.time:g} ps, {_drift(trace, n)}."
+    )
     if (time := runs.merging_time()) is None:
-        return UndecidedError(runs)
+        return UndecidedError(finding, runs)
     return InputError(
-        f"{paths[n]} is not metastable at {runs.bath.temperature:g} K: within {runs.time:g} ps, {_drift(trace, n)}. "
-        f"It and {paths[1 - n]} interconvert within {time:g} ps: by then no torsion tells their runs apart. "
-        "Give a structure from another basin, or no end structure to find the slow motions."
+        f"{finding} It and {paths[1 - n]} interconvert within {time:g} ps: by then no torsion tells their runs apart. "
+        f"{ANOTHER_BASIN}"
     )
 
 

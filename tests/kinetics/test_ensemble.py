@@ -9,6 +9,7 @@ from openmm import unit
 from toys import brute_force, chain, chain_terms, dipeptide, mean_of, path_values, ring
 
 import openmm_bridge as bridge
+from openmm_bridge.control.training import fit_control
 from openmm_bridge.kinetics.ensemble import sample_ensemble
 from openmm_bridge.kinetics.estimators import grouped_mean, weight_cap
 
@@ -23,9 +24,12 @@ def ensemble_of(transition, control=None, seed=0, **settings):
     return bridge.exact_ensemble(transition, paths, bridge.EnsembleSettings(**settings), seed=seed)
 
 
-def without_a_survey(transition, **settings):
-    seeds = transition.structures.astype(np.float32)
-    return sample_ensemble(transition, seeds, None, bridge.EnsembleSettings(**settings), 0, bridge.Workplace())
+def without_a_survey(transition, control=None, seed=0, **settings):
+    """The two-state sampler alone."""
+    control = control or fit_control(transition, BRIEF, seed, bridge.Workplace(), lambda horizon: None)
+    paths = bridge.sample(transition, control, 64, bridge.SamplingSettings(batch_size=64, equilibration=20), seed=seed)
+    settings = bridge.EnsembleSettings(**settings)
+    return sample_ensemble(transition, paths.first_batch().x, control.survey, settings, seed, bridge.Workplace())
 
 
 def rate_sigmas(first, second):
@@ -124,7 +128,9 @@ def test_a_control_that_knows_only_the_minor_channel(chain_truth):
 
 
 def test_the_interval_covers_brute_force_in_34_of_40_seeds(chain_control, chain_truth):
-    rates = [ensemble_of(chain(), chain_control, seed, n_paths=100, precision=0.1, **SMALL).rate for seed in range(40)]
+    rates = [
+        without_a_survey(chain(), chain_control, seed, n_paths=100, precision=0.1, **SMALL).rate for seed in range(40)
+    ]
     covered = sum(rate.interval[0] < chain_truth.rate.value < rate.interval[1] for rate in rates)
     print(f"{covered} of 40 intervals hold the brute-force rate")
     assert covered >= 34
@@ -162,7 +168,7 @@ class TestHotMolecules:
     def test_a_separate_reverse_run_agrees(self, forward):
         ahead = forward.transition
         variables, bath = ahead.space.variables, {"temperature": 700 * unit.kelvin, "friction": 5 / unit.picosecond}
-        back = ensemble_of(
+        back = without_a_survey(
             bridge.Transition(ahead.system, ahead.topology, variables, ahead.end, ahead.start, **bath),
             seed=1,
             cycles=100,
@@ -171,7 +177,7 @@ class TestHotMolecules:
         assert rate_sigmas(back.reverse_rate, forward.rate) < SIGMAS
 
     def test_a_narrow_start_state_leaves_the_rate_unchanged(self, forward):
-        narrow = ensemble_of(dipeptide(start=(-100, -60), **self.options), seed=2, cycles=100)
+        narrow = without_a_survey(dipeptide(start=(-100, -60), **self.options), seed=2, cycles=100)
         assert rate_sigmas(narrow.rate, forward.rate) < SIGMAS
 
     def test_valine_with_its_side_chain_left_out_of_the_variables(self):

@@ -86,13 +86,14 @@ def test_it_is_handed_to_networkx_and_deeptime(network):
 
 def test_an_edges_paths_join_its_states_in_either_direction(network):
     states = sectors(np.array([state.structure for state in network.states]))
-    for source, target in ((0, 1), (1, 0)):
+    busiest = int(network.rates_per_second[0].argmax())
+    for source, target in ((0, busiest), (busiest, 0)):
         paths = network.paths(source, target).paths()
         assert len(paths) >= 10
         assert set(sectors(paths.x[paths.first_frames])) == {states[source]}
         assert set(sectors(paths.x[paths.last_frames])) == {states[target]}
         assert (np.delete(np.diff(paths.time), paths.last_frames[:-1]) > 0).all()
-    assert len(network.paths(1, 0).to_mdtraj()) == len(paths)
+    assert len(network.paths(busiest, 0).to_mdtraj()) == len(paths)
     with pytest.raises(bridge.InputError, match="no state 'z'"):
         network.rate(0, "z")
 

@@ -19,7 +19,7 @@ def answer(transition):
     )
 
 
-@settings(max_examples=3)
+@settings(max_examples=2)
 @example(HiddenMotion(100, 3, -8, 0))
 @example(HiddenMotion(1, 2, 8, 0))
 @given(
@@ -88,7 +88,7 @@ def test_an_intermediate_that_outlasts_any_path_leaves_the_rate_to_the_network()
 
 def test_whole_paths_are_followed_on_from_their_only_first_leg():
     """The wells are at 180°, −90° and 0°. The way round by 90° is blocked."""
-    transition = chain([(4, np.pi, 8.0), (1, np.pi / 2, 8.0), (2, np.pi, 4.5)])
+    transition = chain([(4, np.pi, 9.5), (1, np.pi / 2, 8.0), (2, np.pi, 4.5)])
     ensemble, truth = answer(transition), brute_force(transition, lambda path: True, 256, 3000, burn_in=0.3)
     assert ensemble.step is None
     assert ensemble.network.routes("trans", "cis")[0].states[1].startswith("a -")

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import mdtraj
 import numpy as np
@@ -43,7 +44,11 @@ def results(folder):
 
 def finished(folder):
     files = (path for path in folder.glob("work/**/*.npz") if path.name != "training.npz" and path.name[0] != ".")
-    return {path: path.stat().st_mtime_ns for path in files}
+    # A kill can leave a batch beside its stub, which is then written again.
+    settled = (
+        path for path in files if ".joined" not in path.name or not Path(str(path).replace(".joined", "")).exists()
+    )
+    return {path: path.stat().st_mtime_ns for path in settled}
 
 
 def still_due(seen):

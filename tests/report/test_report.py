@@ -93,7 +93,7 @@ def restate(run, variables):
     edit(run / "run.json", lambda manifest: manifest["identity"].update(job=transition.fingerprint()))
 
     def describe(summary):
-        summary["job"] = summaries.of_transition(transition)
+        summary["job"] = summaries.of_system(transition)
         for channel in summary["ensemble"]["channels"]:
             channel["centre"] = dict.fromkeys(variables, 0.3)
 
