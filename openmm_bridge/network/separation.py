@@ -92,7 +92,7 @@ def roles_for(survey: Survey, wait: float | None, margin: float) -> Roles:
     held = [profile for profile, lifetime in lifetimes.items() if lifetime > margin * MUCH_SLOWER * wait]
     limited = [profile for profile in moving if profile not in held and survey.is_limited(profile)]
     absences = {p: _longest_absence(survey, p) for p in moving if p not in (*held, *limited)}
-    slow = [p for p, time in absences.items() if time > max(wait / MUCH_FASTER / math.sqrt(margin), SHORTEST / 2)]
+    slow = [p for p, time in absences.items() if time > max(wait / MUCH_FASTER / math.sqrt(margin), SHORTEST)]
     slow.sort(key=absences.__getitem__, reverse=True)
     return Roles(limited, held, fitting(survey, slow, MOST_STATES, limited))
 

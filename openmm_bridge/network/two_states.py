@@ -157,8 +157,9 @@ def _question(transition: Transition, slower_than: float, states: Microstates) -
     passage, lumping = _passage(transition, states), lumped(states, slower_than, 2)
     if lumping is None or not (rate := passage.rate()).per_second:
         return UNKNOWN
-    result = rate.clustering if passage.can_be_shot_through(transition) else rate.mean_wait
-    return Finding(result, edge_effort(lumping.kinetics))
+    if passage.can_be_shot_through(transition):
+        return Finding(rate.clustering, 0.0)
+    return Finding(rate.mean_wait, edge_effort(lumping.kinetics))
 
 
 def exact_ensemble(

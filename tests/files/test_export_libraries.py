@@ -26,7 +26,7 @@ from openmm_bridge.files.export_deeptime import GirsanovInputs, check_weights, g
 from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.workers import single_threaded_torch
 
-MILD = "[sampling]\nn_paths = 6144\nbatch_size = 2048\nequilibration = 20\n"
+MILD = "[sampling]\nn_paths = 10240\nbatch_size = 2048\nequilibration = 20\n"
 
 
 def example(name):
