@@ -16,6 +16,7 @@ from openmm_bridge.variables.reaction import ReactionCoordinate
 
 FORESIGHT = 30.0  # how many times its own length a walk is extrapolated
 RAISE = 1.5  # kT a round, for a bin that should have been visited and was not
+STUCK = 0.8  # the share of its cycles in which a walker's dynamics is undone
 MBAR_FRAMES = 16_000
 MAX_LEAD = 8.0  # kT by which such a bin may rise above its visited neighbours
 
@@ -29,6 +30,7 @@ class Walk:
     energies: Array  # (cycle, walker) in kT, above the levels' reference
     replicas: Replicas  # at the end
     jumps: int  # large turns that were accepted
+    refusals: Array  # (walker,) cycles whose dynamics was undone
 
     @classmethod
     def joined(cls, walks: list["Walk"]) -> "Walk":
@@ -36,9 +38,19 @@ class Walk:
         values = np.concatenate([walk.values for walk in walks], axis=1)
         levels = np.concatenate([walk.levels for walk in walks], axis=1)
         energies = np.concatenate([walk.energies for walk in walks], axis=1)
-        return cls(
-            values, levels, energies, Replicas.joined([walk.replicas for walk in walks]), sum(w.jumps for w in walks)
-        )
+        replicas, refusals = Replicas.joined([w.replicas for w in walks]), np.concatenate([w.refusals for w in walks])
+        return cls(values, levels, energies, replicas, sum(walk.jumps for walk in walks), refusals)
+
+    @property
+    def freed(self) -> Replicas:
+        """The replicas, with a copy of another in place of each that is stuck. For a pilot only.
+
+        A strained start beside a wall is thrown over it by every stretch of dynamics, and so never relaxes.
+        """
+        rows, stuck = np.arange(len(self.refusals)), self.refusals > STUCK * len(self.values)
+        if not stuck.all():
+            rows[stuck] = np.resize(rows[~stuck], stuck.sum())
+        return self.replicas[rows]
 
     @property
     def frames(self) -> Array:
@@ -64,7 +76,7 @@ def walk(
         walkers.cycle(rng, pace)
         values[cycle], levels[cycle], energies[cycle] = walkers.values, walkers.levels, walkers.energies
         visit(walkers)
-    return Walk(values, levels, energies, walkers.replicas(), walkers.jumps)
+    return Walk(values, levels, energies, walkers.replicas(), walkers.jumps, walkers.refusals)
 
 
 def settling(cells: Array) -> Array:

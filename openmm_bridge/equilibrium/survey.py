@@ -25,7 +25,7 @@ def climb(
         cycles, children = min(6 + 2 * index, 24), rng.spawn(len(streams))
         tasks = [(bias, moves, Pace(), stream, child, cycles) for stream, child in zip(streams, children, strict=True)]
         walks = list(workplace.map(walk, tasks))
-        streams = [done.replicas for done in walks]
+        streams = [done.freed for done in walks]
         bias = flattened(bias, Walk.joined(walks))
         barriers.append(bias.barrier)
         if len(barriers) >= rounds.start and np.ptp(barriers[-STEADY_ROUNDS:]) < STEADY:

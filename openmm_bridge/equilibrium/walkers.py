@@ -106,6 +106,7 @@ class Walkers:
         self.biases = target.biases(self.values)
         self.energies = np.zeros(len(replicas))  # u after the last cycle
         self.jumps = 0  # the turns by more than JUMP that were accepted
+        self.refusals = np.zeros(len(replicas), int)  # stretches of dynamics that were undone
         self._rows = np.arange(len(replicas))
 
     def cycle(self, rng: np.random.Generator, pace: Pace) -> None:
@@ -130,6 +131,7 @@ class Walkers:
         values = self.target.space.values(x)
         biases = self.target.biases(values)
         refused = blown | np.isinf(biases[:, 0]) | ~self.moves.identity.kept(x)
+        self.refusals += refused
         if refused.any():
             x[refused], v[refused] = self.x[refused], -self.v[refused]
             values[refused], biases[refused] = self.values[refused], self.biases[refused]

@@ -108,7 +108,7 @@ class Trials:
         plan = replace(self.plan, cycles=self._cycles(share))
         children = self.rng.spawn(len(self.streams))
         found = list(self.workplace.map(explore, [(plan, *task) for task in zip(self.streams, children, strict=True)]))
-        self.streams, shots = [each.walk.replicas for each in found], [each.shots for each in found]
+        self.streams, shots = [each.walk.freed for each in found], [each.shots for each in found]
         self._take_in(shots)
         done = Walk.joined([each.walk for each in found])
         physical, n_walkers = plan.bias.levels.physical[done.levels], len(done.replicas)

@@ -98,7 +98,7 @@ def roles_for(survey: Survey, wait: float | None, margin: float) -> Roles:
 
 
 def holding(survey: Survey, system: S, held: list[Profile]) -> S:
-    basins = [profile.wells[survey.homes(profile)[0]].basin for profile in held]
+    basins = [profile.wells[survey.homes(profile)[0]].basin for profile in survey.profiles if profile in held]
     return system.holding([*survey.unsurveyed, *basins])
 
 

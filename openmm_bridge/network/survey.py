@@ -142,7 +142,7 @@ def relearn(
     walks = list(workplace.map(walk, tasks))
     heights, visits = mixture.learn(Walk.joined(walks))
     axes = [replace(axis, heights=found) for axis, found in zip(mixture.axes, heights, strict=True)]
-    return Mixture(axes, moves.engine.box), [done.replicas for done in walks], visits
+    return Mixture(axes, moves.engine.box), [done.freed for done in walks], visits
 
 
 def _still_climbing(axis: Axis, visits: Array) -> bool:

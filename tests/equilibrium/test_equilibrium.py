@@ -10,7 +10,7 @@ from openmm_bridge import Workplace, load_job
 from openmm_bridge.control.route import Route
 from openmm_bridge.dynamics.bias import BINS
 from openmm_bridge.equilibrium.bias import Bias
-from openmm_bridge.equilibrium.flattening import flattened, walk
+from openmm_bridge.equilibrium.flattening import Walk, flattened, walk
 from openmm_bridge.equilibrium.levels import Levels, mbar_log_weights
 from openmm_bridge.equilibrium.moves import Moves, free_rotors
 from openmm_bridge.equilibrium.starts import draw_starts, settle
@@ -137,3 +137,9 @@ def test_the_route_takes_the_lower_barrier(tilt):
 
 def test_amides_keep_their_isomer():
     assert {rotor.bond for rotor in free_rotors(dipeptide())} == {v.atoms[1:3] for v in dipeptide().space.variables}
+
+
+def test_a_pilot_replaces_only_the_walkers_that_are_stuck():
+    x, levels = np.arange(4.0)[:, None, None], np.zeros((10, 4), int)
+    done = Walk(np.zeros((10, 4, 1)), levels, 0.0 * levels, Replicas.at(x, x), 0, refusals=np.array([0, 10, 5, 9]))
+    assert done.freed.x.ravel().tolist() == [0, 0, 2, 2]

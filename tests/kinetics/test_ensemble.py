@@ -182,14 +182,15 @@ class TestHotMolecules:
 
     def test_valine_with_its_side_chain_left_out_of_the_variables(self):
         transition = dipeptide("VAL", extra={"chi1_2": 180}, **self.options)
-        ensemble = ensemble_of(transition, cycles=100)
+        ensemble = without_a_survey(transition, cycles=100)
         assert_agrees(ensemble, brute_force(transition, psi_below_zero, 1024, 600), psi_below_zero)
 
 
 def test_six_variables(chain_truth):
     variables = [*chain().space.variables, bridge.Distance("d", [0, 4]), bridge.Angle("c", [1, 2, 3])]
     variables += [bridge.RadiusOfGyration("size", range(5)), bridge.RMSD("rmsd", range(5), chain().structures[1])]
-    assert_agrees(ensemble_of(chain(variables=variables), n_paths=500, **SMALL), chain_truth, turns_negative)
+    ensemble = ensemble_of(chain(variables=variables), n_paths=500, streams=1, walkers=256, cycles=30)
+    assert_agrees(ensemble, chain_truth, turns_negative)
 
 
 def test_a_third_state_that_no_survey_has_seen_is_named_and_no_rate_is_given():
