@@ -144,7 +144,7 @@ def _description(job: JobTable, model: Model, question: MolecularSystem) -> list
         f"Dynamics: {bath.temperature:g} K, friction {bath.friction:g} /ps, time step {1000 * bath.timestep:g} fs",
     ]
     names = [state.name for state in question.states]
-    measured = question.space.values(question.structures).T if job.variables else []
+    measured = list(question.space.values(question.structures).T) if job.variables else []
     for variable, values in zip(question.space.variables, measured, strict=True):
         table = job.variables[variable.name]
         wanted = getattr(table, table.kind)

@@ -19,7 +19,8 @@ def _substituents(molecule: Molecule, atom: int, parent: int) -> tuple[int, ...]
 
 
 def _rank(molecule: Molecule, centre: int, branch: int) -> list[list[tuple[int, ...]]]:
-    spheres, ways = [[(molecule.numbers[branch],)]], [(centre, branch)]
+    spheres: list[list[tuple[int, ...]]] = [[(molecule.numbers[branch],)]]
+    ways: list[tuple[int, ...]] = [(centre, branch)]
     for _ in range(SPHERES):
         ranked = sorted((molecule.numbers[way[-1]], _substituents(molecule, way[-1], way[-2])) for way in ways)
         spheres.append([substituents for _, substituents in reversed(ranked)])

@@ -170,7 +170,9 @@ def run_batch(plan: Plan, replicas: Replicas, rng: np.random.Generator) -> Recor
     wells = partition.wells(shots.ends[:, joining])  # (half, transition, factor)
     moving = wells[0] != wells[1]
     halves = shots.final[:, joining].reshape(-1, *shots.final.shape[2:])
-    settled, changes, settling = settle(partition, halves, np.vstack(wells), np.vstack([moving] * 2), plan.dwell, rng)
+    settled, changes, settling = settle(
+        partition, halves, np.vstack([*wells]), np.vstack([moving] * 2), plan.dwell, rng
+    )
     burst_sizes = 1 + changes.reshape(2, len(joining)).sum(0)
     weights, lengths = path_weights(shots, partition.system.frame_interval), shots.lengths.sum(0)
     lengths[joining] += settling.reshape(2, len(joining)).sum(0)

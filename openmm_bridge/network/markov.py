@@ -42,7 +42,7 @@ def eliminate(flux: Array, loads: Array, state: int) -> tuple[Array, Array]:
 def solve(flux: Array, loads: Array, fixed: Array, boundary: Array) -> Array:
     """The u, shaped (sample, state), with Σⱼ Fᵢⱼ (uᵢ − uⱼ) = loadᵢ, and u = `boundary` in the states marked `fixed`."""
     flux, carried = flux.copy(), loads[:, :, None].copy()
-    steps = [(state, *eliminate(flux, carried, state)) for state in np.flatnonzero(~fixed)]
+    steps = [(state, *eliminate(flux, carried, state)) for state in np.flatnonzero(~fixed).tolist()]
     u = 0 * loads + boundary
     for state, chances, own in reversed(steps):
         u[:, state] = own[:, 0] + (chances * u).sum(1)

@@ -39,7 +39,7 @@ def _tilt(survey: Survey, profile: Profile) -> Array:
     tilts = tilts.clip(0, MOST_TILT)
     by_bin = tilts[profile.well_at(profile.motion.centres)]
     for gap in profile.gaps:
-        by_bin[gap.bins] = np.linspace(*tilts[list(gap.wells)], len(gap.bins))
+        by_bin[gap.bins] = np.linspace(tilts[gap.wells[0]], tilts[gap.wells[1]], len(gap.bins))
     return by_bin
 
 

@@ -100,7 +100,7 @@ class NetworkDrawing:
             axes.plot(*places[[i, j]].T, color=CHANNELS[0], linewidth=1.6, alpha=0.7, zorder=1)
             times = "\n".join(f"{a}→{b}  {time_text(1e9 / self._rates[a, b], 2)}" for a, b in ((i, j), (j, i)))
             middle = places[i] + (0.5 if count <= 3 else 0.42) * (places[j] - places[i])
-            axes.text(*middle, times, size=8, ha="center", va="center", bbox=plate, zorder=2)
+            axes.text(middle[0], middle[1], times, size=8, ha="center", va="center", bbox=plate, zorder=2)
         structures = self._structures()
         inches = 0.88 * radius / np.linalg.norm(structures[..., :2], axis=2).max()  # for a nm
         for index, (place, x, state) in enumerate(zip(places, structures, self.network["states"], strict=False)):
