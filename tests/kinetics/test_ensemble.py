@@ -189,7 +189,7 @@ class TestHotMolecules:
 def test_six_variables(chain_truth):
     variables = [*chain().space.variables, bridge.Distance("d", [0, 4]), bridge.Angle("c", [1, 2, 3])]
     variables += [bridge.RadiusOfGyration("size", range(5)), bridge.RMSD("rmsd", range(5), chain().structures[1])]
-    ensemble = ensemble_of(chain(variables=variables), n_paths=500, streams=1, walkers=256, cycles=30)
+    ensemble = ensemble_of(chain(variables=variables), n_paths=500, **SMALL)
     assert_agrees(ensemble, chain_truth, turns_negative)
 
 
