@@ -18,7 +18,7 @@ from openmm import unit
 
 import openmm_bridge as bridge
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests", "systems"))
 from toys import Measured, chain_model, chain_positions, mean_of
 
 KT = 2.494  # kJ/mol
