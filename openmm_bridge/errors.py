@@ -1,5 +1,7 @@
 """The failures that users are told about in one message, without a traceback."""
 
+from collections.abc import Sequence
+
 
 class BridgeError(Exception):
     """A failure whose message names the cause."""
@@ -16,7 +18,9 @@ class DamagedFileError(InputError):
 
 
 class UnstableDynamicsError(InputError):
-    """Positions, velocities or forces stopped being finite."""
+    """Positions, velocities or forces stopped being finite. `replicas` are those at fault, if the engine can tell."""
+
+    replicas: Sequence[int] = ()
 
 
 class NotConvergedError(BridgeError):

@@ -16,6 +16,7 @@ from openmm import app, unit
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.adapter import make_engine
+from openmm_bridge.dynamics.batched.regions import OUTSIDE as OUTSIDE
 from openmm_bridge.dynamics.langevin import Bath, Engine
 from openmm_bridge.dynamics.systems import box_of, default_timestep, system_digest
 from openmm_bridge.errors import InputError
@@ -25,13 +26,12 @@ from openmm_bridge.molecule.rotors import Rotor
 from openmm_bridge.store import digest
 from openmm_bridge.units import positive
 from openmm_bridge.variables.kinds import TorchVariable, Variable
-from openmm_bridge.variables.space import Region, Space, State
+from openmm_bridge.variables.space import Region, Space, State, labels_in, range_table
 from openmm_bridge.variables.spans import Span
 
 MAX_VARIABLES = 64
 MAX_ATOMS = 200_000
 FRAME_INTERVAL = 0.01  # ps
-OUTSIDE = -1  # the label of a frame that lies in no state
 
 
 def shown(variable: Variable, value: float) -> str:
@@ -93,6 +93,7 @@ class MolecularSystem:
         self.space = Space(variables, self.box)
         self.regions = tuple(Region(state.name, state.ranges, self.space) for state in states if len(states) > 1)
         self.avoided = [Region("to avoid", ranges, self.space) for ranges in avoid]
+        self._ranges = range_table([*self.regions, *self.avoided])
         if self.regions:
             self._check_states()
 
@@ -171,10 +172,7 @@ class MolecularSystem:
 
     def labels(self, values: Array) -> Array:
         """The state of each frame, or OUTSIDE, from values shaped (frame, variable) that begin with the user's."""
-        labels = np.full(len(values), OUTSIDE, np.int16)
-        for label, region in enumerate((*self.regions, *self.avoided)):
-            labels[region.contains(values)] = label
-        return labels
+        return labels_in(self._ranges, values)
 
     def choose_engine(self, confirm: bool = True) -> Engine:
         options: dict[str, Any] = {"engine": self.engine_choice, "platform": self.platform, "confirm": confirm}

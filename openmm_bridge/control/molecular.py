@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +12,11 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.control import kernels
 from openmm_bridge.control.steering import steering
-from openmm_bridge.dynamics.langevin import BOLTZMANN
 from openmm_bridge.dynamics.systems import system_digest
 from openmm_bridge.errors import InputError
-from openmm_bridge.learning.network import Features, ValueNetwork
+from openmm_bridge.learning.network import MOMENTUM, Features, ValueNetwork
 from openmm_bridge.learning.rollout import Step
 from openmm_bridge.learning.trainer import load_weights, weights_of
 from openmm_bridge.store import Record, as_text, from_text, nest, part, read_record, write_record
@@ -26,14 +27,16 @@ from openmm_bridge.variables.space import Space
 from openmm_bridge.variables.spans import Span
 
 FRAMES_HELD = 2  # the control is refreshed after this many frames
-OVERHEATED, FADING = 800.0, 400.0  # K: where the push begins to fade, and over what span. 2 fs fails near 2,000 K
-LOCAL_ENERGY = 100.0  # kJ/mol of kinetic energy that a barrier may take, however few atoms share it
 AIMED = 0.85  # the share of the horizon by which training wants paths to arrive
 
 
 def features_of(transition: Transition, space: Space) -> Features:
     """Inputs on which the two structures lie about two units apart."""
     return Features(space.periods, space.values(transition.structures).mean(0), space.lengths(transition.structures))
+
+
+def _view(tensor: torch.Tensor) -> Array:
+    return tensor.detach().cpu().numpy()
 
 
 def _listed(variables: Sequence[Variable]) -> list[list[Any]]:
@@ -72,9 +75,9 @@ def _check_direction(record: Record, transition: Transition, source: object) -> 
 class Push:
     """One evaluation of a control on a batch."""
 
-    shift: Array  # δ, (replica, atom, 3)
     modes: Modes
-    left: Array  # the network's clock, in ps
+    left: float  # the network's clock, in ps
+    shift: Array  # δ, (replica, atom, 3)
     momenta: Array  # along the modes, in thermal units
     by_values: Array  # ∂V/∂variables
     by_momenta: Array  # ∂V/∂momenta
@@ -139,27 +142,35 @@ class Control:
             return (self.retries.length - (index - self.retries.after) % self.retries.length) * self.hold
         return (self.n_aimed - index if index < self.n_aimed else (1 - AIMED) * self._first_try) * self.hold
 
+    @cached_property
+    def solute(self) -> kernels.Solute:
+        directions = self.directions
+        places = (3 * directions.atoms[:, None] + np.arange(3)).ravel()
+        return kernels.Solute(places, directions.root_masses, directions.inverse_root_masses)
+
+    @cached_property
+    def _network_tables(self) -> kernels.NetworkTables:
+        network, features = self.network, self.network.features
+        *hidden, last = (layer for layer in network.layers if isinstance(layer, torch.nn.Linear))
+        return kernels.NetworkTables(
+            centres=_view(features.centres),
+            rates=_view(features.rates),
+            periodic=_view(features.periodic),
+            clock_rates=_view(network.clock_rates),
+            momentum=MOMENTUM,
+            weights=tuple(_view(layer.weight) for layer in hidden),
+            thresholds=tuple(_view(layer.bias) for layer in hidden),
+            output=_view(last.weight),
+            scale=_view(network.scale).reshape(1),
+        )
+
     def push(self, left: float, x: Array, v: Array) -> Push:
         """The shift at (x, v), with `left` ps on the network's clock."""
-        directions, bath = self.directions, self.transition.bath
-        modes, root_kt = directions.modes(x), math.sqrt(bath.kt)
-        momenta = modes.components(v.astype(np.float32, copy=False), directions.root_masses) / root_kt
-        inputs = np.full(len(x), left, np.float32), modes.values, momenta
-        with torch.inference_mode():
-            slopes = self.network.gradient(*(torch.from_numpy(a).to(self.network.scale.device) for a in inputs))
-        by_values, by_momenta = (slope.cpu().numpy() for slope in slopes)
-        # The shift is held, so it should be right for the middle of the hold, by when the costate has moved on.
-        held = by_momenta - 0.5 * self.hold * root_kt * (by_values[:, None] @ modes.slopes)[:, 0]
-        shift = modes.combine(held * (bath.kick / root_kt) * self._restraint(v)[:, None], x.shape[1])
-        return Push(shift, modes, inputs[0], momenta, by_values, by_momenta)
-
-    def _restraint(self, v: Array) -> Array:
-        """A factor that fades the push from 1 to 0 as the solute grows so hot that the time step would fail."""
-        layout, temperature = self.directions.layout, self.transition.bath.temperature
-        energies = 0.5 * np.square(v[:, layout.atoms]).sum(2) @ layout.masses
-        kelvin = (energies - LOCAL_ENERGY) / (1.5 * BOLTZMANN * len(layout.atoms))
-        onset = max(OVERHEATED, temperature)
-        return np.interp(kelvin, (onset, onset + FADING), (1.0, 0.0)).astype(np.float32)
+        modes, bath = self.directions.modes(x), self.transition.bath
+        v, constants = np.require(v, np.float32, ("C", "W")), (float(bath.temperature), bath.kick, float(self.hold))
+        return Push(
+            modes, left, *kernels.push(self._network_tables, self.solute, tuple(modes), v, float(left), constants)
+        )
 
     def to_record(self) -> Record:
         about: dict[str, object] = {"horizon": self.horizon, "width": self.network.layers[0].out_features}
@@ -170,7 +181,7 @@ class Control:
             "set of variables": json.dumps(_listed(self.directions.space.variables)),
             "user's variables": len(self.transition.space),
             "retries": self.retries,
-            "elastic": self.directions.elasticity is not None,
+            "elastic": self.directions.elastic,
             "holds": None if self.transition.holds is None else [span.to_data() for span in self.transition.holds],
         }
         target = self.transition.structures[1] if self.target is None else self.target
@@ -226,6 +237,6 @@ class Steered:
         transition, x, v = self.control.transition, state[:, 0].copy(), state[:, 1].copy()
         shift = self.control.push(self.control.time_left(index), x, v).shift
         segment = transition.engine.advance(x, v, rng, transition.frame_steps, frames=FRAMES_HELD, shift=shift)
-        arrived = transition.regions[1].contains(transition.space.values(segment.x).reshape(FRAMES_HELD, len(x), -1))
+        arrived = transition.regions[1].contains(transition.space.values(segment.x))
         hits = arrived.any(0)
         return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, np.flatnonzero(~hits), hits)

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.control import kernels
 from openmm_bridge.control.molecular import Control, Steered
 from openmm_bridge.control.route import Route
 from openmm_bridge.learning.network import ValueNetwork
@@ -83,30 +84,32 @@ class MolecularProblem:
         self, control: Control, start: Array, rng: np.random.Generator, progress: float
     ) -> tuple[list[Array], Outcome]:
         transition, root_kt = control.transition, math.sqrt(control.transition.bath.kt)
-        directions = control.directions
-        steps = [step for _, step in simulate(_Recorded(control), start, rng)]
+        solute, steps = control.solute, [step for _, step in simulate(_Recorded(control), start, rng)]
         pushes, tapes = zip(*(step.memo for step in steps), strict=True)
 
         def lift(modes: Modes, by_values: Array, by_momenta: Array) -> Array:
-            by_positions = (by_values[:, None] @ modes.slopes[:, : by_values.shape[1]])[:, 0] * root_kt
-            scale = directions.root_masses / root_kt
-            return np.stack([modes.combine(by, start.shape[2], scale) for by in (by_positions, by_momenta)])
+            return kernels.lift(solute, modes.basis, modes.slopes, by_values, by_momenta, root_kt, start.shape[2])
 
-        last = directions.modes(steps[-1].frames[-1, :, 0].copy())
+        last = control.directions.modes(steps[-1].frames[-1, :, 0])
         slope = (float(control.network.penalty) * self._terminal(last.values, progress)).astype(np.float32)
         rho = math.exp(-control.hold / MEMORY)
         targets = np.empty((2, len(steps), *last.values.shape), np.float32)
         for n, costate in sweep(
             lift(last, slope, np.zeros_like(last.values)),
             len(steps),
-            lambda n, costate: np.stack(transition.engine.pull_back(tapes[n], *costate)),
+            lambda n, costate: np.array(transition.engine.pull_back(tapes[n], *costate), np.float32),
             lambda n: lift(pushes[n].modes, pushes[n].by_values, pushes[n].by_momenta),
             lambda n: rho,
         ):
-            for half in range(2):
-                targets[half, n] = pushes[n].modes.components(costate[half], directions.inverse_root_masses * root_kt)
-        inputs = zip(*((p.left, p.modes.values, p.momenta, p.modes.slopes * root_kt) for p in pushes), strict=True)
-        columns = [*map(np.stack, inputs), *targets]
+            for half, vectors in enumerate(costate):
+                targets[half, n] = kernels.components(
+                    pushes[n].modes.basis, solute.places, vectors, solute.inverse_root_masses, root_kt
+                )
+        left = np.repeat(np.array([[push.left] for push in pushes], np.float32), len(start), axis=1)
+        values, momenta, slopes = map(
+            np.array, zip(*((p.modes.values, p.momenta, p.modes.slopes) for p in pushes), strict=True)
+        )
+        columns = [left, values, momenta, slopes * root_kt, *targets]
         arrived = np.maximum.accumulate(transition.regions[1].contains(np.concatenate([columns[1], last.values[None]])))
         costs = -(np.stack([step.log_weight for step in steps]) * ~arrived[:-1]).sum(0)
         return [column.reshape(-1, *column.shape[2:]) for column in columns], Outcome(arrived[-1], costs)

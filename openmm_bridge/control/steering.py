@@ -9,9 +9,9 @@ import networkx as nx
 
 from openmm_bridge.molecule.rotors import Quartet
 from openmm_bridge.transition import Transition
-from openmm_bridge.variables.elastic import MAX_ATOMS, Elasticity
+from openmm_bridge.variables.elastic import MAX_ATOMS, stiffness_of
 from openmm_bridge.variables.kinds import Angle, Torsion, Twist, Variable
-from openmm_bridge.variables.soft import SoftDirections
+from openmm_bridge.variables.soft import RIGID, SoftDirections
 from openmm_bridge.variables.space import Space
 
 ADDED_TORSIONS = 6
@@ -80,6 +80,6 @@ def steering(
     if elastic is None:
         elastic = bool(_moving_rings(transition)) and len(molecule.atoms) <= MAX_ATOMS
     variables = [*transition.space.variables, *(_named(Angle if len(a) == 3 else Torsion, a) for a in added)]
-    elasticity = Elasticity(molecule, masses) if elastic else None
+    stiffness = stiffness_of(molecule) if elastic else RIGID
     space = Space(variables, transition.box)
-    return SoftDirections.choose(space, molecule.rotors, molecule.atoms, masses, transition.structures, elasticity)
+    return SoftDirections.choose(space, molecule.rotors, molecule.atoms, masses, transition.structures, stiffness)

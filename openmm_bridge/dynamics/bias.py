@@ -29,7 +29,17 @@ FEATURE = record("periodic", "centre rate cos sin")
 AXIS = record("column periodic", "low rate")
 
 
+class SpaceTables(NamedTuple):
+    """The variables that kernels can measure."""
+
+    internals: Array
+    box: Array  # (3, 3), or empty
+    wrapped: Array  # for each column, whether it is a sum of angles that is brought back between −π and π
+
+
 class LogitTables(NamedTuple):
+    """With no weights at all, the logit is its offset."""
+
     features: Array = np.zeros(0, FEATURE)  # with the linear term's coefficients
     weights: Array = np.zeros((0, 2, HIDDEN), np.float32)  # (variable, feature, unit)
     thresholds: Array = np.zeros(HIDDEN, np.float32)

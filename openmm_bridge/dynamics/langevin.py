@@ -80,6 +80,11 @@ class Engine(ABC):
         return np.divide(1, self.masses, out=np.zeros(len(self.masses)), where=self.masses > 0)[:, None]
 
     @property
+    def potential(self) -> Any:
+        """What gives energies to the walkers' jumps: tables that compiled code can use, or else the engine itself."""
+        return self
+
+    @property
     @abstractmethod
     def step_seconds(self) -> float:
         """Roughly how long one core takes for a step of one replica. For estimates of time only."""

@@ -17,15 +17,16 @@ import numpy as np
 from scipy.special import logsumexp
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched.regions import Walls
 from openmm_bridge.dynamics.batched.variable_kernels import bias_slopes, bias_values
 from openmm_bridge.dynamics.bias import BINS, BiasTables
 from openmm_bridge.equilibrium.axes import BARRIER_LOGIT, BIN_LOGITS, Axes, axis_table
 from openmm_bridge.equilibrium.levels import Levels
 from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.store import Record, nest, part
-from openmm_bridge.transition import END, Transition
+from openmm_bridge.transition import Transition
 from openmm_bridge.variables.reaction import ReactionCoordinate
-from openmm_bridge.variables.space import Space
+from openmm_bridge.variables.space import Space, range_table
 
 HEADROOM = 4.0  # kT above the barrier, beyond which bins are no longer helped
 MAX_HEIGHT = 150.0  # kT
@@ -107,6 +108,8 @@ class Bias:
     ) -> None:
         self.transition, self.coordinate, self.space = transition, coordinate, coordinate.space
         self.axes, self.levels = Axes(transition), levels or Levels.single()
+        # Walkers stay out of third states: no counted path enters one, and a rate is a ratio that needs none.
+        self.walls = Walls(range_table(transition.avoided), False)
         self.scales, self.reference_energy = self.levels.scales, self.levels.reference_energy
         heights = np.zeros((len(self.levels), len(self.axes), BINS)) if heights is None else heights
         self.heights = heights + logsumexp(-heights, axis=2, keepdims=True)  # exp(−height) is the chance of a bin
@@ -186,13 +189,6 @@ class Bias:
         bins = positions[:, self._own].astype(np.intp)
         depths = self._depths[bins[:, self.axes.logit]]
         return Place(self.transition.labels(values), logit, bins, biases, 1 / boosts.sum(1), depths)
-
-    def biases(self, values: Array) -> Array:
-        """Walkers stay out of third states: no counted path enters one, and a rate is a ratio that needs none."""
-        biases = bias_values(self.tables, values, len(self.scales)).biases
-        if self.transition.avoided:
-            biases[self.transition.labels(values) > END] = np.inf
-        return biases
 
     def gradient(self, x: Array, levels: Array) -> Array:
         return bias_gradient(self.tables, self.space, x, levels)

@@ -18,6 +18,7 @@ FORESIGHT = 30.0  # how many times its own length a walk is extrapolated
 RAISE = 1.5  # kT a round, for a bin that should have been visited and was not
 STUCK = 0.8  # the share of its cycles in which a walker's dynamics is undone
 MBAR_FRAMES = 16_000
+STRETCH_BYTES = 1_000_000  # of the positions that are looked at together
 MAX_LEAD = 8.0  # kT by which such a bin may rise above its visited neighbours
 
 
@@ -58,6 +59,15 @@ class Walk:
         return self.values.reshape(-1, self.values.shape[2])
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """Some cycles of a walk, from the one numbered `first`. Its frames are those of each cycle in turn."""
+
+    first: int
+    frames: Replicas
+    values: Array  # (frame, variable)
+
+
 def walk(
     bias: Target,
     moves: Moves,
@@ -65,18 +75,27 @@ def walk(
     replicas: Replicas,
     rng: np.random.Generator,
     cycles: int,
-    visit: Callable[[Walkers], None] = lambda walkers: None,
+    visit: Callable[[Stretch], None] | None = None,
 ) -> Walk:
-    """Move walkers under the bias, calling `visit` after each cycle."""
+    """Move walkers under the bias, and show every frame to `visit`."""
     walkers = Walkers(moves, replicas, bias)
-    values = np.empty((cycles, *walkers.values.shape), np.float32)
+    crowd = walkers.crowd
+    values = np.empty((cycles, *crowd.values.shape), np.float32)
     levels = np.empty((cycles, len(replicas)), int)
     energies = np.empty(levels.shape)
-    for cycle in range(cycles):
-        walkers.cycle(rng, pace)
-        values[cycle], levels[cycle], energies[cycle] = walkers.values, walkers.levels, walkers.energies
-        visit(walkers)
-    return Walk(values, levels, energies, walkers.replicas(), walkers.jumps, walkers.refusals)
+    length = max(1, STRETCH_BYTES // crowd.x.nbytes)
+    for first in range(0, cycles, length):
+        span = slice(first, min(first + length, cycles))
+        x, v = np.empty((2, span.stop - first if visit else 0, *crowd.x.shape), np.float32)
+        for cycle in range(span.start, span.stop):
+            walkers.cycle(rng, pace)
+            values[cycle], levels[cycle], energies[cycle] = crowd.values, crowd.levels, crowd.energies
+            if visit:
+                x[cycle - first], v[cycle - first] = crowd.x, crowd.v
+        if visit:
+            frames = Replicas(x.reshape(-1, *x.shape[2:]), v.reshape(-1, *x.shape[2:]), levels[span].ravel())
+            visit(Stretch(first, frames, values[span].reshape(len(frames), -1)))
+    return Walk(values, levels, energies, walkers.replicas(), walkers.jumps, crowd.refusals)
 
 
 def settling(cells: Array) -> Array:

@@ -3,11 +3,12 @@
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched.regions import NO_WALLS, Walls
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.molecule.barriers import dihedral
 from openmm_bridge.molecule.rotors import Quartet
 from openmm_bridge.variables.kinds import Torsion
-from openmm_bridge.variables.space import Region, Space
+from openmm_bridge.variables.space import Region, Space, labels_in
 from openmm_bridge.variables.spans import Span, ranges_of
 
 PLANAR = 0.5  # |cos| of a stiff bond's torsion. With less, crowding has twisted it out of both its isomers
@@ -41,9 +42,11 @@ class Identity:
             signs = np.sign([dihedral(structure, corners) for structure in system.structures])
             if (signs == signs[0]).all():
                 spans.append(_half_circle(corners, signs[0] * np.pi / 2))
-        self._space = Space([span.variable for span in spans], system.box)
-        self._region = Region("identity", ranges_of(spans), self._space) if spans else None
+        self.space = Space([span.variable for span in spans], system.box)
+        self.walls = Walls(Region("identity", ranges_of(spans), self.space).table, True) if spans else NO_WALLS
 
     def kept(self, x: Array) -> Array:
         """Whether each frame is still the same molecule."""
-        return np.ones(len(x), bool) if self._region is None else self._region.contains(self._space.values(x))
+        if not self.walls.inside:
+            return np.ones(len(x), bool)
+        return labels_in(self.walls.ranges, self.space.values(x)) == 0

@@ -5,19 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from openmm_bridge.arrays import Array
 from openmm_bridge.equilibrium.identity import Identity
+from openmm_bridge.equilibrium.jumps import Images, Turns
 from openmm_bridge.molecular_system import MolecularSystem
-from openmm_bridge.molecule.rotors import Rotor, hinge_tables
+from openmm_bridge.molecule.rotors import Rotor
 from openmm_bridge.molecule.symmetry import Symmetry, find_symmetries
-from openmm_bridge.variables.geometry import turn
 from openmm_bridge.variables.kinds import Variable
 
 FRICTION = 4.0  # 1/ps: equilibrium does not depend on it, and this mixes both energy and positions quickly
 FAVOUR = 3.0  # the odds of turning a favoured bond, and again a stiff one
-SMALL_TURN, JITTER = 0.2, 0.15  # of any angle; and radians about a turn to the next well
 SYMMETRIC_ENERGY = 2.0  # kT: the order of an improper's atoms can make a force field slightly less symmetric
-_NO_VELOCITIES = np.empty((0, 0, 0), np.float32)
 
 
 def free_rotors(system: MolecularSystem) -> list[Rotor]:
@@ -43,6 +40,25 @@ def _symmetries(system: MolecularSystem, identity: Identity) -> list[Symmetry]:
     return found
 
 
+def _smaller_side(system: MolecularSystem, rotor: Rotor) -> list[int]:
+    """It disturbs the surroundings less."""
+    other = system.molecule.component(rotor.atoms[0]) - rotor.side
+    return sorted(other if len(other) < len(rotor.side) else rotor.side)
+
+
+def _turns(system: MolecularSystem, favoured: Sequence[Variable]) -> Turns:
+    rotors, named = free_rotors(system), {bond for variable in favoured for bond in system.sites(variable)}
+    sides = [_smaller_side(system, rotor) for rotor in rotors]
+    odds = np.array([FAVOUR ** ((frozenset(rotor.bond) in named) + rotor.stiff) for rotor in rotors])
+    return Turns(
+        bonds=np.array([rotor.bond for rotor in rotors], np.uint64).reshape(-1, 2),
+        starts=np.cumsum([0, *map(len, sides)], dtype=np.int64),
+        sides=np.array([atom for side in sides for atom in side], np.uint64),
+        folds=np.array([max(system.graph.degree[atom] - 1 for atom in r.bond) for r in rotors], np.int64).clip(2),
+        cumulative_odds=np.cumsum(odds) / max(odds.sum(), 1),
+    )
+
+
 class Moves:
     """What walkers of one system share. Every jump is proposed as often as its reverse.
 
@@ -55,41 +71,7 @@ class Moves:
         self.frame_steps = system.frame_steps
         self.identity = Identity(system)
         self.symmetries = _symmetries(system, self.identity)
-        rotors = free_rotors(system)
-        self._bonds, self._sides = hinge_tables([rotor.twist for rotor in rotors], np.arange(len(self.engine.masses)))
-        for row, rotor in enumerate(rotors):
-            molecule = list(system.molecule.component(rotor.atoms[0]))
-            if 2 * len(rotor.side) > len(molecule):  # the smaller side disturbs the surroundings less
-                self._sides[row, molecule] ^= True
-        favoured = [*system.space.variables, *(each.bins.variable for each in system.stirred), *favoured]
-        named = {bond for variable in favoured for bond in system.sites(variable)}
-        odds = np.array([FAVOUR ** ((frozenset(rotor.bond) in named) + rotor.stiff) for rotor in rotors])
-        self._folds = np.array([max(system.graph.degree[atom] for atom in rotor.bond) - 1 for rotor in rotors]).clip(2)
-        self._cumulative_odds = np.cumsum(odds) / max(odds.sum(), 1)
-
-    @property
-    def can_turn(self) -> bool:
-        return bool(len(self._bonds))
-
-    def propose_turns(self, rng: np.random.Generator, tries: int, count: int) -> tuple[Array, Array]:
-        """Bonds and angles, shaped (try, walker, 2). Most tries turn one bond, and leave the second angle zero."""
-        bonds = np.searchsorted(self._cumulative_odds[:-1], rng.random((tries, count, 2)))
-        kinds, anywhere = rng.integers(3, size=bonds.shape), rng.uniform(-np.pi, np.pi, bonds.shape)
-        next_well = np.sign(anywhere) * 2 * np.pi / self._folds[bonds] + JITTER * rng.standard_normal(bonds.shape)
-        angles = np.choose(kinds, [anywhere, SMALL_TURN * anywhere, next_well])
-        angles[:, :, 1] *= rng.random((tries, count)) < 0.3
-        return bonds, angles
-
-    def turn(self, x: Array, bonds: Array, angles: Array, v: Array = _NO_VELOCITIES) -> None:
-        """Turn each frame's bonds in order, in place."""
-        turn(x, v, self._bonds, self._sides, bonds, angles)
-
-    def propose_images(self, rng: np.random.Generator, x: Array, v: Array) -> tuple[Array, Array]:
-        """Each walker under a symmetry of its own, or as it is."""
-        identity = Symmetry(np.arange(x.shape[1]), 1)
-        choices = [*self.symmetries, identity, identity]
-        chosen = rng.integers(len(choices), size=len(x))
-        orders = np.array([symmetry.order for symmetry in choices])[chosen]
-        signs = np.array([symmetry.sign for symmetry in choices], np.float32)[chosen, None, None]
-        walkers = np.arange(len(x))[:, None]
-        return signs * x[walkers, orders], signs * v[walkers, orders]
+        orders = np.array([symmetry.order for symmetry in self.symmetries], np.int64)
+        signs = np.array([symmetry.sign for symmetry in self.symmetries], np.int64)
+        self.images = Images(orders.reshape(len(signs), len(self.engine.masses)), signs)
+        self.turns = _turns(system, [*system.space.variables, *(s.bins.variable for s in system.stirred), *favoured])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched.regions import Walls
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.walkers import Pace, Replicas, Target, Walkers
@@ -17,11 +18,8 @@ class _Confinement:
     reference_energy = 0.0
 
     def __init__(self, transition: Transition, state: int) -> None:
-        self.space, self._region = transition.space, transition.regions[state]
+        self.space, self.walls = transition.space, Walls(transition.regions[state].table, True)
         self.scales, self.least_biases = np.ones(1), np.zeros(1)
-
-    def biases(self, values: Array) -> Array:
-        return np.where(self._region.contains(values), 0.0, np.inf)[:, None]
 
 
 def eased(moves: Moves, structures: Array, target: Target, rng: np.random.Generator) -> Walkers:
@@ -39,7 +37,7 @@ def _settled(transition: Transition, moves: Moves, state: int, count: int, rng: 
     walkers = eased(
         moves, np.repeat(transition.structures[[state]], count, axis=0), _Confinement(transition, state), rng
     )
-    if walkers.biases.any():
+    if walkers.crowd.biases.any():
         raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
     return walkers
 

@@ -9,18 +9,22 @@ On level j, with u the potential in kT, a walker's density is exp(−scaleⱼ u 
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.bias import BiasForce
-from openmm_bridge.dynamics.langevin import RUNAWAY_SPEED, Bath
+from openmm_bridge.dynamics.batched.regions import Walls
+from openmm_bridge.dynamics.batched.variable_kernels import bias_on_levels, bias_values
+from openmm_bridge.dynamics.bias import BiasForce, BiasTables
+from openmm_bridge.dynamics.langevin import Bath
+from openmm_bridge.equilibrium.jumps import Crowd, Rules, compiled_jump, jump, shut_out
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.store import Record
 from openmm_bridge.variables.space import Space
 
-JUMP = 1.0  # radians: a smaller turn crosses no barrier
+NO_MOVES = -1
 PAIRINGS = 16  # of walkers that may trade levels, in a cycle
 
 
@@ -61,12 +65,10 @@ class Target(Protocol):
     scales: Array  # (level,) of the potential
     least_biases: Array  # (level,) in kT
     reference_energy: float  # kJ/mol: the zero of the potential, which the levels' biases are counted from
+    walls: Walls  # in `space`
 
     @property
     def force(self) -> BiasForce | None: ...
-
-    def biases(self, values: Array) -> Array:
-        """Map values of `space` to kT, shaped (frame, level). Forbidden ground is infinite."""
 
 
 @dataclass(frozen=True)
@@ -96,83 +98,53 @@ def _swapped(levels: Array, reduced: Array, rng: np.random.Generator) -> Array:
 
 
 class Walkers:
-    """Replicas on the move. `values` and `biases` always belong to their present positions."""
+    """Replicas on the move. The `crowd`'s values and biases always belong to their present positions."""
 
     def __init__(self, moves: Moves, replicas: Replicas, target: Target) -> None:
         self.moves, self.target = moves, target
-        self.x, self.v = np.array(replicas.x, np.float32), np.array(replicas.v, np.float32)
-        self.levels = replicas.levels.copy()
-        self.values = target.space.values(self.x)
-        self.biases = target.biases(self.values)
-        self.energies = np.zeros(len(replicas))  # u after the last cycle
-        self.jumps = 0  # the turns by more than JUMP that were accepted
-        self.refusals = np.zeros(len(replicas), int)  # stretches of dynamics that were undone
-        self._rows = np.arange(len(replicas))
+        self._rules = Rules(
+            kt=moves.bath.kt,
+            reference_energy=float(target.reference_energy),
+            scales=np.array(target.scales, float),
+            least_biases=np.array(target.least_biases, float),
+            bias=target.force.tables if target.force else BiasTables(),
+            walls=target.walls,
+            identity=moves.identity.walls,
+            turns=moves.turns,
+            images=moves.images,
+        )
+        x, v = (np.array(array, np.float32, order="C") for array in (replicas.x, replicas.v))
+        levels, values = np.array(replicas.levels, np.int64), target.space.values(x)
+        biases = bias_on_levels(self._rules.bias, values, levels).biases
+        shut_out(target.walls, values, biases)
+        self.crowd = Crowd(x, v, levels, values, biases, np.zeros(len(x)), np.zeros(len(x), np.int64))
+        self.jumps = 0  # the large turns that were accepted
+        engine, space, isomers = moves.engine, target.space, moves.identity.space
+        self._jump = partial(jump, engine, space, isomers)
+        if space.compiled and engine.potential is not engine:
+            self._jump = partial(compiled_jump, engine.potential, space.tables, isomers.tables)
 
     def cycle(self, rng: np.random.Generator, pace: Pace) -> None:
         """Make every kind of move once."""
-        self.run_dynamics(rng, pace.frames * self.moves.frame_steps)
-        self.energies = self._energies(self.x)
-        if self.moves.can_turn and pace.turns:
-            self._try_turns(rng, pace.turns)
-        if self.moves.symmetries:
-            self._try_symmetry(rng)
-        if len(self.target.scales) > 1:
-            reduced = self.energies[:, None] * self.target.scales + self.biases
-            self.levels = _swapped(self.levels, reduced, rng) if pace.swaps else _drawn(reduced, rng)
+        self.run_dynamics(rng, pace.frames * self.moves.frame_steps, self.moves.bath, pace.turns)
+        crowd, scales = self.crowd, self._rules.scales
+        if len(scales) > 1:
+            biases = bias_values(self._rules.bias, crowd.values, len(scales)).biases
+            reduced = crowd.energies[:, None] * scales + biases
+            crowd.levels[:] = _swapped(crowd.levels, reduced, rng) if pace.swaps else _drawn(reduced, rng)
+            crowd.biases[:] = biases[np.arange(len(biases)), crowd.levels]
 
-    def run_dynamics(self, rng: np.random.Generator, steps: int, bath: Bath | None = None) -> None:
-        engine, bath = self.moves.engine, bath or self.moves.bath
-        x, v = engine.advance_in_step(self.x, self.v, rng, steps, bath, self.target.force, self.levels)
-        blown = ~(np.abs(v).max((1, 2)) < RUNAWAY_SPEED)
-        if blown.mean() > 0.5:
+    def run_dynamics(self, rng: np.random.Generator, steps: int, bath: Bath, tries: int = NO_MOVES) -> None:
+        """Take steps, and then try so many turns and a symmetry operation."""
+        engine, crowd = self.moves.engine, self.crowd
+        ends = engine.advance_in_step(crowd.x, crowd.v, rng, steps, bath, self.target.force, crowd.levels)
+        x, v = (np.require(array, np.float32, ("C", "W")) for array in ends)
+        blown, jumps = self._jump(self._rules, crowd, x, v, tries, rng)
+        if blown > len(x) / 2:
             raise engine.unstable(bath)
-        x[blown] = self.x[blown]
-        values = self.target.space.values(x)
-        biases = self.target.biases(values)
-        refused = blown | np.isinf(biases[:, 0]) | ~self.moves.identity.kept(x)
-        self.refusals += refused
-        if refused.any():
-            x[refused], v[refused] = self.x[refused], -self.v[refused]
-            values[refused], biases[refused] = self.values[refused], self.biases[refused]
-        self.x, self.v, self.values, self.biases = x, v, values, biases
-
-    def _energies(self, x: Array) -> Array:
-        return (self.moves.engine.energies(x) - self.target.reference_energy) / self.moves.bath.kt
-
-    def _metropolis(self, rng: np.random.Generator, trial: Array, allowed: Array | bool) -> Array:
-        """Move the walkers that pass to their `trial` positions, and return their rows."""
-        levels, trial_energies = self.levels, self._energies(trial)
-        gain = self.target.scales[levels] * (self.energies - trial_energies)
-        ceiling = self.biases[self._rows, levels] + gain + rng.exponential(size=len(trial))
-        rows = np.flatnonzero(allowed & (ceiling > self.target.least_biases[levels]))  # no bias could save the others
-        if len(rows):
-            values = self.target.space.values(trial[rows])
-            biases = self.target.biases(values)
-            passed = biases[np.arange(len(rows)), levels[rows]] < ceiling[rows]
-            rows = rows[passed]
-            self.x[rows], self.energies[rows] = trial[rows], trial_energies[rows]
-            self.values[rows], self.biases[rows] = values[passed], biases[passed]
-        return rows
-
-    def _try_turns(self, rng: np.random.Generator, tries: int) -> None:
-        before = self.x.copy()
-        bonds, angles = self.moves.propose_turns(rng, tries, len(before))
-        made = np.zeros_like(angles)
-        for attempt in range(tries):
-            trial = self.x.copy()
-            self.moves.turn(trial, bonds[attempt], angles[attempt])
-            rows = self._metropolis(rng, trial, True)
-            made[attempt, rows] = angles[attempt, rows]
-        self.moves.turn(before, np.concatenate(bonds, axis=1), np.concatenate(made, axis=1), self.v)
-        self.jumps += int((np.abs(made) > JUMP).sum())
-
-    def _try_symmetry(self, rng: np.random.Generator) -> None:
-        x, v = self.moves.propose_images(rng, self.x, self.v)
-        rows = self._metropolis(rng, x, self.moves.identity.kept(x))
-        self.v[rows] = v[rows]
+        self.jumps += jumps
 
     def replicas(self) -> Replicas:
         """The walkers as they stand, without the drift that would cost float32 its digits."""
-        x = self.x - self.x.mean(1, keepdims=True) if self.moves.engine.isolated else self.x
-        return Replicas(x.copy(), self.v.copy(), self.levels.copy())
+        x = self.crowd.x - self.crowd.x.mean(1, keepdims=True) * self.moves.engine.isolated
+        return Replicas(x, self.crowd.v.copy(), self.crowd.levels.copy())

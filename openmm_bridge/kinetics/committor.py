@@ -7,11 +7,13 @@ import torch
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.bias import HIDDEN, LogitTables
+from openmm_bridge.learning.adam import Adam
 from openmm_bridge.variables.reaction import ReactionCoordinate
 
 STEPS = 200
 BATCH = 512
 LEARNING_RATE = 0.01
+PRIOR = 2.0  # the inverse variance of each weight, before any shot
 GAIN = 4.0  # of the correction, which lets weights of order one span the logit's range
 LEAST_SPREAD = 0.1  # of a feature: one that varies less is not magnified further
 MARGIN_WEIGHT = 0.02  # of a frame in a state, against a shot
@@ -66,15 +68,13 @@ class Committor(torch.nn.Module):
         signs = torch.tensor(2.0 * in_end - 1, dtype=torch.float32)
         shot_rows = rng.integers(count, size=(STEPS, BATCH))
         state_rows = count + rng.integers(max(len(signs), 1), size=(STEPS, BATCH // 4 if len(signs) else 0))
-        optimizer = torch.optim.Adam(self.parameters(), weight_decay=2 / count, fused=True)
+        optimizer = Adam(self)
         for step, rows in enumerate(torch.as_tensor(np.concatenate([shot_rows, state_rows], axis=1))):
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
-            optimizer.zero_grad()
-            logits = self.forward(features[rows], guessed[rows])
+            logits = self.forward(features.index_select(0, rows), guessed[rows])
             misfit = torch.nn.functional.binary_cross_entropy_with_logits(logits[:BATCH], outcomes[rows[:BATCH]])
             shortfall = torch.nn.functional.softplus(margin - signs[rows[BATCH:] - count] * logits[BATCH:])
-            (misfit + MARGIN_WEIGHT * shortfall.sum() / (BATCH // 4)).backward()
-            optimizer.step()
+            gradient = optimizer.gradient(misfit + MARGIN_WEIGHT * shortfall.sum() / (BATCH // 4))
+            optimizer.step(gradient.add_(optimizer.vector, alpha=PRIOR / count), LEARNING_RATE * (1 - step / STEPS))
 
     def coordinate(self) -> ReactionCoordinate:
         """The logit as it stands, with the standardisation folded into its weights."""

@@ -9,7 +9,7 @@ from scipy.special import expit
 from openmm_bridge.arrays import Array
 from openmm_bridge.kinetics.channels import Channel, find_channels
 from openmm_bridge.kinetics.checks import Check, EnsembleNotConvergedError
-from openmm_bridge.kinetics.estimators import Estimate, Rate, grouped_mean
+from openmm_bridge.kinetics.estimators import Estimate, Rate, free_energy, grouped_mean
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.rounds import run_rounds
 from openmm_bridge.kinetics.surface import Surface
@@ -90,14 +90,13 @@ def sample_ensemble(
     channels, channel_of = find_channels(transition, kept.crossings, kept.durations, kept.groups, tally.n_groups)
     marks = np.unique(np.linspace(1, len(tally), 20).astype(int)).tolist()
     history = [(rounds * settings.streams, tally[:rounds].rate()) for rounds in marks]
-    batches = [batch for each_round in tally.rounds for batch in each_round]
     return PathEnsemble(
         transition=transition,
         store=workplace.store,
-        selection={name: batch.keys > tally.cap for name, batch in zip(run.names, batches, strict=True)},
+        selection={name: batch.keys > tally.cap for name, batch in zip(run.names, tally.batches, strict=True)},
         rate=tally.rate(START, END),
         reverse_rate=tally.rate(END, START),
-        free_energy_difference=Estimate(-kt * math.log(constant.value), kt * constant.relative_error),
+        free_energy_difference=free_energy(constant, kt),
         mean_duration=grouped_mean(kept.durations, kept.groups, tally.n_groups),
         effective_sample_size=tally.independent_paths,
         channels=channels,

@@ -60,6 +60,11 @@ class Rate:
         return Estimate(self.per_second, self.standard_error).interval(self.groups)
 
 
+def free_energy(constant: "Estimate | Ratio", kt: float) -> Estimate:
+    """−kT ln K, of an equilibrium constant K."""
+    return Estimate(-kt * math.log(constant.value), kt * constant.relative_error)
+
+
 def error_of_sum(residuals: Array) -> float:
     """The standard error of a sum over independent groups, from their residuals."""
     return math.sqrt(np.square(residuals).sum() * len(residuals) / (len(residuals) - 1))

@@ -9,6 +9,7 @@ from openmm_bridge.arrays import Array, generator
 from openmm_bridge.kinetics.channels import find_channels
 from openmm_bridge.kinetics.ensemble import PathEnsemble
 from openmm_bridge.kinetics.estimators import grouped_mean
+from openmm_bridge.kinetics.ongoing import Ongoing
 from openmm_bridge.kinetics.surface import Surface
 from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.paths import PathArrays
@@ -16,7 +17,6 @@ from openmm_bridge.store import Record, digest, nest, part
 from openmm_bridge.transition import END, Transition
 from openmm_bridge.workers import Workplace
 
-CHUNK_ATOMS = 200_000  # in all frames of one call of the engine
 FRAMES_OF_A_STAY = 30  # that are stored
 LONGEST_STAYS = 20  # after which a path is given up
 
@@ -34,15 +34,12 @@ def follow(
     transition: Transition, x: Array, v: Array, home: int, max_frames: int, rng: np.random.Generator, stride: int = 0
 ) -> Followed:
     """Run until each replica enters a state other than `home`. Every `stride`-th frame and the last is kept."""
-    count, elapsed = len(x), 0
-    labels, lengths, live = np.full(count, OUTSIDE), np.zeros(count, int), np.arange(count)
-    kept = [(live[:0], live[:0], x[:0], v[:0])]
-    while len(live) and elapsed < max_frames:
-        frames = int(np.clip(CHUNK_ATOMS // x[..., 0].size, 1, max_frames - elapsed))
-        segment = transition.engine.advance(x, v, rng, transition.frame_steps, frames=frames)
-        found = transition.labels(transition.space.values(segment.x).reshape(frames * len(live), -1)).reshape(
-            frames, -1
-        )
+    count, runs = len(x), Ongoing(transition, x, v, rng, max_frames)
+    labels, lengths = np.full(count, OUTSIDE), np.zeros(count, int)
+    kept = [(lengths[:0], lengths[:0], x[:0], v[:0])]
+    for segment in runs:
+        live, elapsed, frames = runs.live, runs.elapsed, len(segment.x)
+        found = transition.labels(transition.space.values(segment.x))
         gone, numbers = (found != OUTSIDE) & (found != home), np.arange(frames)[:, None]
         done = gone.any(0)
         final = np.where(done, gone.argmax(0), frames - 1)
@@ -50,7 +47,7 @@ def follow(
         if stride:
             frame, row = np.nonzero((numbers <= final) & (gone | ((elapsed + numbers + 1) % stride == 0)))
             kept.append((live[row], elapsed + frame + 1, segment.x[frame, row], segment.v[frame, row]))
-        x, v, live, elapsed = segment.x[-1, ~done], segment.v[-1, ~done], live[~done], elapsed + frames
+        runs.stop(done)
     owners, counted, xs, vs = map(np.concatenate, zip(*kept, strict=True))
     order = np.argsort(owners, kind="stable")
     time = counted[order] * transition.frame_interval

@@ -9,9 +9,9 @@ import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.equilibrium.bias import Bias, Place
-from openmm_bridge.equilibrium.flattening import Walk, walk
+from openmm_bridge.equilibrium.flattening import Stretch, Walk, walk
 from openmm_bridge.equilibrium.moves import Moves
-from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
+from openmm_bridge.equilibrium.walkers import Pace, Replicas
 from openmm_bridge.kinetics.seeding import known_variables
 from openmm_bridge.kinetics.shooting import Score, Shots, shoot
 from openmm_bridge.molecular_system import OUTSIDE
@@ -113,12 +113,12 @@ def explore(plan: Plan, replicas: Replicas, rng: np.random.Generator) -> Explora
     picked: list[Replicas] = []
     sources = []
 
-    def pick(walkers: Walkers) -> None:
-        eligible = (plan.aim.quota > 0) | plan.bias.levels.physical[walkers.levels]
-        chance = plan.aim.chance(plan.bias.place(walkers.values)) * eligible
+    def pick(stretch: Stretch) -> None:
+        eligible = (plan.aim.quota > 0) | plan.bias.levels.physical[stretch.frames.levels]
+        chance = plan.aim.chance(plan.bias.place(stretch.values)) * eligible
         rows = np.flatnonzero(rng.random(len(chance)) < chance)
-        sources.append(rows)
-        picked.append(Replicas.at(walkers.x[rows], walkers.v[rows]))
+        sources.append(rows % len(replicas))
+        picked.append(stretch.frames[rows])
 
     done = walk(plan.bias, plan.moves, plan.pace, replicas, rng, plan.cycles, pick)
     origin, walkers = Replicas.joined(picked), np.concatenate(sources)

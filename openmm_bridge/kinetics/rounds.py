@@ -10,6 +10,7 @@ from openmm_bridge.kinetics.checks import Check, all_checks, stalls
 from openmm_bridge.kinetics.outlook import PATIENCE, mixes_slowly, out_of_reach
 from openmm_bridge.kinetics.pilot import Pilot
 from openmm_bridge.kinetics.plan import Plan
+from openmm_bridge.kinetics.streams import batch_names, stored_round
 from openmm_bridge.kinetics.tally import MIN_ROUNDS, Tally
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.store import digest, nest, part
@@ -62,16 +63,12 @@ class _Rounds:
         self.tempered = len(self.plan.bias.levels) > 1
 
     def _names(self, index: int) -> list[str]:
-        return [f"{self.folder}/{index + 1:06d}-{stream:04d}" for stream in range(len(self.streams))]
+        return batch_names(self.folder, index, len(self.streams))
 
     def _add(self) -> None:
-        store, index = self.workplace.store, len(self.rounds)
-        names, purpose = self._names(index), f"ensemble on {len(self.plan.bias.levels)} levels"
-        missing = [stream for stream, name in enumerate(names) if name not in store]
-        tasks = [(self.plan, self.streams[k], generator(self.seed, purpose, index, k)) for k in missing]
-        for record, stream in zip(self.workplace.map(run_batch, tasks), missing, strict=True):
-            store[names[stream]] = record
-        records = [store[name] for name in names]
+        index, purpose = len(self.rounds), f"ensemble on {len(self.plan.bias.levels)} levels"
+        tasks = [(self.plan, stream, generator(self.seed, purpose, index, k)) for k, stream in enumerate(self.streams)]
+        records = stored_round(self._names(index), run_batch, tasks, self.workplace)
         self.streams = [Stream.from_record(part("stream", record)) for record in records]
         self.rounds.append([Batch.from_record(record) for record in records])
 

@@ -7,14 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.langevin import Engine
-from openmm_bridge.errors import UnstableDynamicsError
+from openmm_bridge.kinetics.ongoing import Ongoing
 from openmm_bridge.molecular_system import OUTSIDE, MolecularSystem
 from openmm_bridge.paths import PathArrays
 from openmm_bridge.transition import END, START
 
-CHUNK_ATOMS = 45_000  # atoms in all frames of all live halves, in one call of the engine
-MOST_BLOWN = 16  # halves. With more, the time step itself is too long
 FORWARD, BACKWARD = 0, 1
 
 
@@ -47,6 +44,7 @@ class Shots:
     crossings: Array  # (shot, variable) values where the committor is nearest ½
     last: Array  # (2, shot, variable) values at the last frame
     final: Array  # (2, shot, 2, atom, 3): the engine's x and v at the last frame
+    blown: Array  # (shot,) whether a half stalled because its dynamics blew up
     kept: list[_Kept]
 
     def __len__(self) -> int:
@@ -78,10 +76,6 @@ class Shots:
         return PathArrays(x[order], v[order], (numbers[order] - first) * system.frame_interval, n_frames)
 
 
-def _energies(engine: Engine, x: Array, v: Array) -> Array:
-    return engine.energies(x) + 0.5 * np.square(v).sum(2) @ engine.masses
-
-
 def shoot(
     system: MolecularSystem,
     x: Array,
@@ -99,20 +93,9 @@ def shoot(
     totals, nearest = np.tile(origin.density / 2, 2), np.tile(np.abs(origin.logit), 2)
     last = np.tile(origin.values[:, : len(system.space)], (2, 1))
     crossings, ends, lengths = last.copy(), np.full(2 * count, OUTSIDE), np.zeros(2 * count, int)
-    live, elapsed, states = np.arange(2 * count), 0, np.stack([x, v], axis=1)
-    blown = 0
-    while len(live) and elapsed < max_frames:
-        # Few halves run long. Longer calls save overhead on those, and waste at most a quarter of their time.
-        frames = max(1, min(CHUNK_ATOMS // (len(live) * max(x.shape[1], 22)), 2 + elapsed // 4))
-        try:
-            segment = engine.advance(x, v, rng, system.frame_steps, frames=frames)
-        except UnstableDynamicsError:
-            if (blown := blown + 1) > MOST_BLOWN:
-                raise
-            # Heat and a bias can leave a walker too strained for the time step. Its half then counts as stalled.
-            going = np.arange(len(live)) != _energies(engine, x, v).argmax()
-            x, v, live = x[going], v[going], live[going]
-            continue
+    halves, states = Ongoing(system, x, v, rng, max_frames), np.stack([x, v], axis=1)
+    for segment in halves:
+        live, elapsed, frames = halves.live, halves.elapsed, len(segment.x)
         scored = score(segment.x.reshape(-1, *x.shape[1:]))
         values = scored.values.reshape(frames, len(live), -1)[..., : last.shape[1]]
         labels, logit, density = (column.reshape(frames, len(live)) for column in scored[1:])
@@ -132,7 +115,7 @@ def shoot(
         if stride:
             frame, half = np.nonzero(valid & (((elapsed + numbers + 1) % stride == 0) | inside))
             kept.append(_Kept(live[half], elapsed + frame + 1, segment.x[frame, half], segment.v[frame, half]))
-        x, v, live, elapsed = segment.x[-1, ~done], segment.v[-1, ~done], live[~done], elapsed + frames
+        halves.stop(done)
     forward_is_nearer = nearest[:count] <= nearest[count:]
     return Shots(
         origin=origin,
@@ -142,5 +125,6 @@ def shoot(
         crossings=np.where(forward_is_nearer[:, None], crossings[:count], crossings[count:]),
         last=last.reshape(2, count, last.shape[1]),
         final=states.reshape(2, count, *states.shape[1:]),
+        blown=halves.blown[:count] | halves.blown[count:],
         kept=kept,
     )

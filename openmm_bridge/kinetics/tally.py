@@ -1,7 +1,7 @@
 """Adding up rounds of batches: the rates, and the paths of equal weight. A tally holds no frames."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from openmm_bridge.arrays import Array
 from openmm_bridge.kinetics.batch import Batch
 from openmm_bridge.kinetics.estimators import Rate, Ratio, error_of_sum, grouped_mean, weight_cap
-from openmm_bridge.kinetics.mixing import Memory
 from openmm_bridge.kinetics.plan import Plan
+from openmm_bridge.kinetics.streams import Rounds
 from openmm_bridge.transition import END, START
 
 MAX_GROUPS = 64
@@ -29,25 +29,12 @@ class KeptPaths:
 
 
 @dataclass(frozen=True)
-class Tally:
-    """What some rounds add up to. A round is one batch of each stream."""
-
-    plan: Plan
-    rounds: list[list[Batch]]
-
-    def __len__(self) -> int:
-        return len(self.rounds)
-
-    def __getitem__(self, span: slice) -> "Tally":
-        return replace(self, rounds=self.rounds[span])
+class Tally(Rounds[Plan, Batch]):
+    """What some rounds add up to."""
 
     def total(self, name: str) -> Array:
         """The sum of a field over all batches."""
-        return np.asarray(sum(getattr(batch, name) for batches in self.rounds for batch in batches))
-
-    def joined(self, name: str) -> Array:
-        """A field of all batches, end to end."""
-        return np.concatenate([getattr(batch, name) for batches in self.rounds for batch in batches])
+        return np.asarray(sum(getattr(batch, name) for batch in self.batches))
 
     def _by_walker(self, name: str) -> Array:
         return self.joined(name).reshape(len(self), self.n_walkers, *getattr(self.rounds[0][0], name).shape[1:])
@@ -90,11 +77,6 @@ class Tally:
     @property
     def equilibrium_constant(self) -> Ratio:
         return Ratio(self.visits[:, END], self.visits[:, START])
-
-    @cached_property
-    def memory(self) -> Memory:
-        squares = [np.mean([batch.watched_squares for batch in batches], axis=0) for batches in self.rounds]
-        return Memory(self._by_walker("watched_means"), np.array(squares))
 
     @cached_property
     def halves(self) -> tuple[Ratio, Ratio]:

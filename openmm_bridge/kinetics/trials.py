@@ -92,7 +92,7 @@ class Trials:
             ended = ~shots.stalled
             self.committor.add_shots(shots.origin.values[ended], (shots.ends[:, ended] == END).mean(0))
         lengths = np.concatenate([shots.lengths for shots in all_shots], axis=1)
-        stalled = np.concatenate([shots.ends == OUTSIDE for shots in all_shots], axis=1)
+        stalled = np.concatenate([(shots.ends == OUTSIDE) & ~shots.blown for shots in all_shots], axis=1)
         if lengths.size:
             self._shot_frames = float(lengths.sum(0).mean())
         needed = LIFETIMES * _lifetime(lengths, stalled, self.plan.max_frames)

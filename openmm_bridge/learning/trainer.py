@@ -10,12 +10,15 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array, generator
+from openmm_bridge.learning.adam import Adam, without_subnormals
 from openmm_bridge.store import Record, as_text, from_text, nest, part
 from openmm_bridge.workers import Workplace, single_threaded_torch
 
 Network = TypeVar("Network", bound=torch.nn.Module)
 Network_contra = TypeVar("Network_contra", bound=torch.nn.Module, contravariant=True)
 CHECKPOINT_SECONDS = 2.0
+LONGEST_GRADIENT = 10.0  # a longer one is shortened to this
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 WANTED_HITS = 0.98  # below this, hits matter more than cost
 
 
@@ -102,29 +105,31 @@ class _Trainer(Generic[Network]):
     def __init__(self, problem: Problem[Network], network: Network, schedule: Schedule, seed: int) -> None:
         self.problem, self.schedule, self.seed = problem, schedule, seed
         self.current, self.averaged, self.best = (copy.deepcopy(network) for _ in range(3))
-        self.optimizer = torch.optim.Adam(self.current.parameters(), betas=(0.9, 0.99), fused=True)
+        self.optimizer = Adam(self.current, decays=(0.9, 0.99))
         self.history: list[dict[str, Any]] = []
         self.reviews: list[dict[str, float]] = []
+
+    @without_subnormals()
+    def _descend(self, samples: tuple[torch.Tensor, ...], progress: float, rng: np.random.Generator) -> list[float]:
+        """Take a round's gradient steps, and return the loss of each that was finite."""
+        schedule, device, losses = self.schedule, self.optimizer.vector.device, []
+        learning_rate = schedule.learning_rate * 0.5 * (1 + math.cos(math.pi * progress))
+        picks = rng.integers(len(samples[0]), size=schedule.gradient_steps * schedule.batch_size)
+        drawn = (sample.index_select(0, torch.as_tensor(picks)).to(device) for sample in samples)
+        for batch in zip(*(sample.split(schedule.batch_size) for sample in drawn), strict=True):
+            loss = self.problem.loss(self.current, *batch)
+            gradient = self.optimizer.gradient(loss)
+            value, length = loss.item(), float(gradient.norm())
+            if math.isfinite(value + length):
+                self.optimizer.step(gradient * min(1, LONGEST_GRADIENT / (length + 1e-6)), learning_rate)
+                losses.append(value)
+        return losses
 
     def learn(self, index: int) -> None:
         schedule, rng = self.schedule, generator(self.seed, "training", index)
         progress = index / schedule.rounds
         rollout = self.problem.roll_out(self.current, rng, progress)
-        for group in self.optimizer.param_groups:
-            group["lr"] = schedule.learning_rate * 0.5 * (1 + math.cos(math.pi * progress))
-        device = next(self.current.parameters()).device
-        samples = [sample.to(device) for sample in rollout.samples]
-        picks = rng.integers(len(samples[0]), size=(schedule.gradient_steps, schedule.batch_size))
-        losses = []
-        for rows in torch.as_tensor(picks, device=device):
-            self.optimizer.zero_grad()
-            loss = self.problem.loss(self.current, *(sample[rows] for sample in samples))
-            if not torch.isfinite(loss):
-                continue
-            loss.backward()
-            if torch.isfinite(torch.nn.utils.clip_grad_norm_(self.current.parameters(), 10.0)):
-                self.optimizer.step()
-                losses.append(loss.item())
+        losses = self._descend(rollout.samples, progress, rng)
         with torch.no_grad():
             for mean, value in zip(self.averaged.parameters(), self.current.parameters(), strict=True):
                 mean.lerp_(value, max(1 - schedule.averaging, 1 / (index + 1)))
@@ -149,19 +154,20 @@ class _Trainer(Generic[Network]):
         record = {"history": as_text(self.history), "reviews": as_text(self.reviews)}
         for name in ("current", "averaged", "best"):
             record |= nest(name, weights_of(getattr(self, name)))
-        for index, moments in self.optimizer.state_dict()["state"].items():
-            record |= nest(f"adam{index}", {name: value.cpu().numpy().copy() for name, value in moments.items()})
+        for index, moments in enumerate(self.optimizer.moments()):
+            arrays = {name: value.cpu().numpy().copy() for name, value in zip(_MOMENTS, moments, strict=True)}
+            record |= nest(f"adam{index}", arrays | {"step": self.optimizer.steps})
         return record
 
     def restore(self, record: Record) -> None:
         self.history, self.reviews = from_text(record["history"]), from_text(record["reviews"])
         for name in ("current", "averaged", "best"):
             load_weights(getattr(self, name), part(name, record))
-        state = self.optimizer.state_dict()
-        for index in state["param_groups"][0]["params"]:
-            if moments := part(f"adam{index}", record):
-                state["state"][index] = {name: torch.tensor(value) for name, value in moments.items()}
-        self.optimizer.load_state_dict(state)
+        for index, moments in enumerate(self.optimizer.moments()):
+            if stored := part(f"adam{index}", record):
+                self.optimizer.steps = int(stored["step"])
+                for name, moment in zip(_MOMENTS, moments, strict=True):
+                    moment.copy_(torch.tensor(stored[name].ravel()))
 
 
 def fit(

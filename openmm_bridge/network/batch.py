@@ -12,10 +12,12 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.equilibrium.flattening import Walk, walk
-from openmm_bridge.equilibrium.walkers import Pace, Replicas, Walkers
+from openmm_bridge.dynamics.batched.compiling import driver
+from openmm_bridge.equilibrium.flattening import Stretch, Walk, walk
+from openmm_bridge.equilibrium.walkers import Pace, Replicas
 from openmm_bridge.kinetics.batch import path_weights
 from openmm_bridge.kinetics.mixing import THINNING
+from openmm_bridge.kinetics.ongoing import Ongoing
 from openmm_bridge.kinetics.shooting import Shots, shoot
 from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.network.partition import Partition
@@ -25,7 +27,6 @@ from openmm_bridge.store import Record, nest, part
 PACE = Pace(frames=8, turns=6)
 MAX_FRAMES = 10_000  # of one side of a shot
 MOST_DWELLS = 20  # after which a burst is taken to be over
-CHUNK_ATOMS = 200_000  # in all frames of one call of the engine
 GROUPS = 16  # in a stream
 
 
@@ -65,7 +66,7 @@ class Exploration:
     walk: Walk
     shots: Shots
     sources: Array  # the walker that each shot came from
-    values: Array  # (cycle, walker, variable) of the plan's space
+    values: Array  # (frame, variable) of the plan's space
     frames: Array  # (frame, atom, 3), of a few cycles
     watched: Array  # (cycle, walker, motion), of a few cycles
 
@@ -81,22 +82,39 @@ def explore(plan: Plan, replicas: Replicas, rng: np.random.Generator, stride: in
     picked: list[Replicas] = []
     sources, values, frames, watched = [], [], [], []
 
-    def pick(walkers: Walkers) -> None:
-        values.append(plan.space.values(walkers.x))
+    def pick(stretch: Stretch) -> None:
+        x = stretch.frames.x
+        values.append(plan.space.values(x))
         chances = plan.chances(values[-1], partition.labels(partition.cores(values[-1])))
-        sources.append(rows := np.flatnonzero(rng.random(len(chances)) < chances))
-        picked.append(Replicas.at(walkers.x[rows], walkers.v[rows]))
-        if len(values) % THINNING == 0:
-            watched.append(plan.watched.values(walkers.x))
-        if (plan.cycles - len(values)) % THINNING**2 == 0:
-            frames.append(walkers.x.copy())
+        rows = np.flatnonzero(rng.random(len(chances)) < chances)
+        sources.append(rows % len(replicas))
+        picked.append(stretch.frames[rows])
+        by_cycle = x.reshape(-1, *replicas.x.shape)
+        cycles = stretch.first + 1 + np.arange(len(by_cycle))
+        watched.append(plan.watched.values(by_cycle[cycles % THINNING == 0]))
+        frames.extend(by_cycle[(plan.cycles - cycles) % THINNING**2 == 0])
 
     done = walk(plan.mixture, plan.moves, PACE, replicas, rng, plan.cycles, pick)
     origin = Replicas.joined(picked)
     shots = shoot(partition.system, origin.x, origin.v, plan.score, rng, MAX_FRAMES, stride)
-    return Exploration(
-        done, shots, np.concatenate(sources), np.array(values), np.concatenate(frames), np.array(watched)
-    )
+    return Exploration(done, shots, *map(np.concatenate, (sources, values, frames, watched)))
+
+
+@driver
+def _note_changes(
+    cores: Array, live: Array, moving: Array, needed: int, wells: Array, changes: Array, quiet: Array
+) -> None:
+    """Follow the replicas `live` through `cores`, shaped (frame, replica, factor), until `needed` frames are quiet."""
+    for column, replica in enumerate(live):
+        for frame in range(len(cores)):
+            if quiet[replica] >= needed:
+                break
+            quiet[replica] += 1
+            for factor in range(cores.shape[2]):
+                entered = cores[frame, column, factor]
+                if moving[replica, factor] and entered != OUTSIDE and entered != wells[replica, factor]:
+                    wells[replica, factor], quiet[replica] = entered, 0
+            changes[replica] += quiet[replica] == 0
 
 
 def settle(
@@ -107,22 +125,13 @@ def settle(
     Returns the wells by then, how often they changed, and the frames that it took.
     """
     system, wells, needed = partition.system, wells.copy(), round(dwell / partition.system.frame_interval)
-    x, v, live = states[:, 0], states[:, 1], np.arange(len(states))
+    runs = Ongoing(system, states[:, 0], states[:, 1], rng, MOST_DWELLS * needed)
     changes, quiet, lengths = np.zeros((3, len(states)), int)
-    while len(live) and lengths.max() < MOST_DWELLS * needed:
-        count = int(np.clip(CHUNK_ATOMS // x[..., 0].size, 1, 1 + needed // 4))
-        segment = system.engine.advance(x, v, rng, system.frame_steps, frames=count)
-        values = partition.space.values(segment.x).reshape(count * len(live), -1)
-        for entered in partition.cores(values).reshape(count, len(live), -1):
-            changed = moving[live] & (entered != OUTSIDE) & (entered != wells[live]) & (quiet[live, None] < needed)
-            quiet[live] += 1
-            if changed.any():
-                rows, factors = np.nonzero(changed)
-                wells[live[rows], factors], quiet[live[rows]] = entered[rows, factors], 0
-                changes[live[rows]] += 1
-        lengths[live] += count
-        going = quiet[live] < needed
-        x, v, live = segment.x[-1, going], segment.v[-1, going], live[going]
+    for segment in runs:
+        live = runs.live
+        _note_changes(partition.cores(partition.space.values(segment.x)), live, moving, needed, wells, changes, quiet)
+        lengths[live] += len(segment.x)
+        runs.stop(quiet[live] >= needed)
     return wells, changes, lengths
 
 
@@ -142,8 +151,7 @@ def _visits(plan: Plan, found: Exploration, group_of: Array) -> tuple[Array, Arr
 
     Low in a gap, that state is the basin's. Near a gap's top the shots say which it is, and each side counts ½ / s.
     """
-    partition, shots = plan.partition, found.shots
-    values = found.values.reshape(-1, len(plan.space))
+    partition, shots, values = plan.partition, found.shots, found.values
     plain = ~plan.in_doubt(values, partition.labels(partition.cores(values)))
     telling = plan.in_doubt(shots.origin.values, shots.origin.labels)
     ends = np.where(shots.ends == OUTSIDE, partition.labels(partition.basins(shots.origin.values)), shots.ends)

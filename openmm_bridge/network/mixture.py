@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.model import table
+from openmm_bridge.dynamics.batched.regions import NO_WALLS
 from openmm_bridge.dynamics.batched.variable_kernels import bias_values
 from openmm_bridge.dynamics.bias import AXIS, BINS, FEATURE, HIDDEN, BiasTables, LogitTables
 from openmm_bridge.equilibrium.axes import axis_table
@@ -57,6 +58,7 @@ class Mixture:
     """The bias, as walkers and engines take it."""
 
     reference_energy = 0.0
+    walls = NO_WALLS
 
     def __init__(self, axes: Sequence[Axis], box: Array | None) -> None:
         self.axes, self.scales = list(axes), np.ones(1)
@@ -68,8 +70,8 @@ class Mixture:
         self.least_biases = np.array([-logsumexp(np.max(boosts, axis=1)) - self._tilts.max(1).sum()])
 
         # The kernels end every bias with the axis of a logit. This one has none, so that axis gets no weight.
-        count, periodic = len(axes), np.array([axis.motion.periodic for axis in axes])
-        logit = LogitTables(table(FEATURE, periodic, 0, 1, 0, 0), np.zeros((count, 2, HIDDEN), np.float32))
+        periodic = np.array([axis.motion.periodic for axis in axes])
+        logit = LogitTables(table(FEATURE, periodic, 0, 1, 0, 0), np.zeros((0, 2, HIDDEN), np.float32))
         rows = np.append(axis_table([axis.motion.bins for axis in axes], self.space), np.zeros(1, AXIS))
         splines = spline(np.array([[*boosts, np.full(BINS, -NEGLIGIBLE)]]), np.append(periodic, False))
         self.tables = BiasTables(self.space.internals, logit, rows, splines, spline(self._tilts[None], periodic))
@@ -86,7 +88,8 @@ class Mixture:
 
     def bins(self, values: Array) -> Array:
         """Map values shaped (frame, axis) to their bins."""
-        return np.stack([axis.motion.bin_of(column) for axis, column in zip(self.axes, values.T, strict=True)], 1)
+        rows = self.tables.axes[:-1]
+        return ((values - rows["low"]) * rows["rate"]).clip(0, BINS - 1).astype(np.intp)
 
     def weights(self, values: Array) -> Array:
         """The factors that turn the walkers' density into equilibrium."""

@@ -17,7 +17,7 @@ from openmm_bridge.molecular_system import OUTSIDE, MolecularSystem
 from openmm_bridge.network.survey import Survey
 from openmm_bridge.network.wells import Profile
 from openmm_bridge.transition import Transition
-from openmm_bridge.variables.space import Region, Space, State
+from openmm_bridge.variables.space import Region, Space, State, labels_in, range_table
 from openmm_bridge.variables.spans import Ranges, Span, ranges_of
 
 MAX_CELLS = 256  # combinations of the wells of the motions that the user's ranges limit
@@ -110,17 +110,17 @@ class Partition:
     def _cores(self) -> list[list[Region]]:
         return [[Region(factor.name, core, self.space) for core in factor.cores] for factor in self.factors]
 
+    @cached_property
+    def _ranges(self) -> list[Array]:
+        return [range_table(regions) for regions in self._cores]
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(factor.wells) for factor in self.factors)
 
     def cores(self, values: Array) -> Array:
         """Map values of `space` to the well in whose core each frame lies, or OUTSIDE, shaped (frame, factor)."""
-        wells = np.full((len(values), len(self.factors)), OUTSIDE)
-        for index, regions in enumerate(self._cores):
-            for well, region in reversed(list(enumerate(regions))):
-                wells[region.contains(values), index] = well
-        return wells
+        return np.stack([labels_in(ranges, values) for ranges in self._ranges], axis=-1, dtype=int)
 
     def basins(self, values: Array) -> Array:
         """The same for the well that each frame most likely visited last."""

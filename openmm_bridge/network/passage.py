@@ -47,9 +47,7 @@ class Passage:
     @cached_property
     def states(self) -> Microstates:
         """Those that paths join to the start."""
-        every = self.microstates
-        start = every.kinetics.populations[0] * every.where(self.step.factor, self.step.wells[0])
-        return every.joined_to(int(start.argmax()))
+        return self.microstates.joined_to(self.microstates.where(self.step.factor, self.step.wells[0]))
 
     @property
     def ends(self) -> list[Array]:

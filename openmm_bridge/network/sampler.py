@@ -14,6 +14,7 @@ from openmm_bridge.kinetics.checks import MAX_DRIFT, MAX_ERROR, MAX_FROZEN, Chec
 from openmm_bridge.kinetics.estimators import Estimate
 from openmm_bridge.kinetics.outlook import PATIENCE, thawing_factor
 from openmm_bridge.kinetics.rounds import MORE
+from openmm_bridge.kinetics.streams import batch_names, stored_round
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.batch import GROUPS, PACE, Batch, run_batch
 from openmm_bridge.network.hard_steps import MeasuredStep, Step, hard_steps
@@ -165,13 +166,11 @@ class _Rounds:
         self.measured: dict[Step, MeasuredStep | None] = {}
 
     def add(self) -> None:
-        store, index = self.workplace.store, len(self.rounds)
-        names = [f"{self.folder}/{index + 1:06d}-{stream:04d}" for stream in range(STREAMS)]
-        missing = [stream for stream, name in enumerate(names) if name not in store]
-        tasks = [(self.plan, self.streams[k], generator(self.seed, "network", index, k)) for k in missing]
-        for record, stream in zip(self.workplace.map(run_batch, tasks), missing, strict=True):
-            store[names[stream]] = record
-        records = [store[name] for name in names]
+        index = len(self.rounds)
+        tasks = [
+            (self.plan, stream, generator(self.seed, "network", index, k)) for k, stream in enumerate(self.streams)
+        ]
+        records = stored_round(batch_names(self.folder, index, STREAMS), run_batch, tasks, self.workplace)
         self.streams = [Replicas(**part("stream", record)) for record in records]
         self.rounds.append([Batch.from_record(record) for record in records])
 

@@ -119,8 +119,7 @@ def given_sets(states: Microstates, count: int) -> list[Array]:
 
 def joined_to_start(states: Microstates, count: int) -> Microstates | None:
     """The states that paths join to the first of the user's, if all the user's are among them."""
-    weights = states.kinetics.populations[0] * states.where(0, START)
-    joined = states.joined_to(int(weights.argmax()))
+    joined = states.joined_to(states.where(0, START))
     return joined if all(each.any() for each in given_sets(joined, count)) else None
 
 

@@ -1,13 +1,13 @@
 """Adding up a network's batches: the populations of the states that were visited, and the fluxes between them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.kinetics.mixing import Memory
+from openmm_bridge.kinetics.streams import Rounds
 from openmm_bridge.network.batch import GROUPS, Batch
 from openmm_bridge.network.markov import Kinetics
 from openmm_bridge.network.plan import Plan
@@ -32,40 +32,19 @@ class Microstates:
         """A number for each state, which those joined to it share."""
         return connected_components(self.kinetics.flux[0] > 0, directed=False)[1]
 
-    def joined_to(self, state: int) -> "Microstates":
+    def joined_to(self, marked: Array | bool = True) -> "Microstates":
+        """The states that paths join to the most populated of those that are marked."""
         components = self.components()
-        return self.within(components == components[state])
+        return self.within(components == components[(self.kinetics.populations[0] * marked).argmax()])
 
 
 @dataclass(frozen=True)
-class Tally:
-    """A round is one batch of each stream."""
-
-    plan: Plan
-    rounds: list[list[Batch]]
-
-    def __len__(self) -> int:
-        return len(self.rounds)
-
-    def __getitem__(self, span: slice) -> "Tally":
-        return replace(self, rounds=self.rounds[span])
-
-    @property
-    def batches(self) -> list[Batch]:
-        return [batch for batches in self.rounds for batch in batches]
-
-    def joined(self, name: str) -> Array:
-        return np.concatenate([getattr(batch, name) for batch in self.batches])
+class Tally(Rounds[Plan, Batch]):
+    """What some rounds of a network add up to."""
 
     def by_gap(self, values: Array | None = None) -> Array:
         """The sum of a value of each shot, or the number of shots."""
         return np.bincount(self.joined("gaps"), values, len(self.plan.gaps))
-
-    @cached_property
-    def memory(self) -> Memory:
-        means = self.joined("watched_means")
-        squares = [np.mean([batch.watched_squares for batch in batches], axis=0) for batches in self.rounds]
-        return Memory(means.reshape(len(self), -1, means.shape[1]), np.array(squares))
 
     @cached_property
     def _visits(self) -> tuple[Array, Array]:
@@ -93,5 +72,6 @@ class Tally:
 
     def examples(self, wells: Array) -> Array:
         """Frames from the core of a state. There may be none."""
-        frames = self.joined("examples")[self.joined("states") == self.plan.partition.labels(wells)]
+        label = self.plan.partition.labels(wells)
+        frames = np.concatenate([batch.examples[batch.states == label] for batch in self.batches])
         return frames[np.isfinite(frames[:, 0, 0])]

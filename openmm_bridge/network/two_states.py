@@ -15,7 +15,7 @@ from openmm_bridge.control.training import fit_control, torch_device
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.bursts import COOLING, LONGEST, clustering
 from openmm_bridge.kinetics.ensemble import PathEnsemble, sample_ensemble
-from openmm_bridge.kinetics.estimators import Estimate, Rate
+from openmm_bridge.kinetics.estimators import Rate, free_energy
 from openmm_bridge.kinetics.following import continued
 from openmm_bridge.kinetics.rounds import MORE
 from openmm_bridge.network.assembly import assemble, held_motions
@@ -123,7 +123,7 @@ class _Work:
         whole: dict[str, Any] = {
             "rate": passage.rate(),
             "reverse_rate": passage.rate(backward=True),
-            "free_energy_difference": Estimate(-kt * math.log(constant.value), kt * constant.relative_error),
+            "free_energy_difference": free_energy(constant, kt),
             "history": [],
         }
         if (error := whole["rate"].standard_error / whole["rate"].per_second) > 1.1 * self.settings.precision:
@@ -152,9 +152,9 @@ def _passage(transition: Transition, states: Microstates) -> Passage:
     return Passage(states, Step(0, (START, END)), range(END + 1, END + 1 + len(transition.avoided)))
 
 
-def _question(transition: Transition, slower_than: float, states: Microstates) -> Finding:
+def _question(transition: Transition, states: Microstates) -> Finding:
     """The wait, or if the two-state sampler will give the rate, only what the other states do to the wait."""
-    passage, lumping = _passage(transition, states), lumped(states, slower_than, 2)
+    passage, lumping = _passage(transition, states), lumped(states, SHORTEST, 2)
     if lumping is None or not (rate := passage.rate()).per_second:
         return UNKNOWN
     if passage.can_be_shot_through(transition):
@@ -182,7 +182,7 @@ def exact_ensemble(
         control = sample(transition, control, min(256, settings.walkers), seed=seed, workplace=workplace)
     with limited_to(workplace.threads):
         survey = survey_motions(transition, seed, workplace)
-        work, question = _Work(survey, control, settings, seed, workplace), partial(_question, transition, SHORTEST)
+        work, question = _Work(survey, control, settings, seed, workplace), partial(_question, transition)
         roles, earlier = roles_for(survey, rough_wait(survey), MARGIN), None
         while roles != earlier:
             separation = separate(survey, roles, question, SHORTEST, False, settings, seed, workplace)

@@ -41,7 +41,7 @@ def lumped(states: Microstates, slower_than: float, given: int) -> Lumping | Non
     if given:
         joined = joined_to_start(states, given)
     else:
-        joined = states.joined_to(int(states.kinetics.populations[0].argmax()))
+        joined = states.joined_to()
         if joined.kinetics.populations[0].sum() < (1 - UNJOINED) * states.kinetics.populations[0].sum():
             return None
     if joined is None:

@@ -5,13 +5,11 @@ coordinates q: bonds, angles, flat atoms and double bonds. The direction leaves 
 each ring atom's substituents along. Only the orders of magnitude of the stiffnesses k matter.
 """
 
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.batched.elastic import elastic_response
+from openmm_bridge.dynamics.batched.elastic import Stiffness
 from openmm_bridge.molecule.chemistry import Molecule
 from openmm_bridge.variables.kinds import Angle, Distance, Torsion, Variable
 from openmm_bridge.variables.space import Space
@@ -31,17 +29,8 @@ def stiff_coordinates(molecule: Molecule) -> list[Variable]:
     ]
 
 
-class Elasticity:
-    """The stiff coordinates of a molecule whose particles have the given masses."""
-
-    def __init__(self, molecule: Molecule, masses: Array) -> None:
-        coordinates, self._atoms = stiff_coordinates(molecule), molecule.atoms
-        within = [replace(q, atoms=np.searchsorted(molecule.atoms, q.atoms).tolist()) for q in coordinates]
-        self._internals = Space(within).internals
-        self._stiffness = np.array([STIFFNESS[type(q)] for q in coordinates], np.float32)
-        self._weights = (np.where(masses > 0, masses, np.inf)[molecule.atoms] ** -0.5).astype(np.float32)
-
-    def soften(self, x: Array, gradients: Array) -> Array:
-        """Map mass-weighted gradients at frames x, shaped (frame, variable, 3 × solute atom), to soft directions."""
-        solute = x[:, self._atoms]
-        return elastic_response(self._internals, self._stiffness, self._weights, SOFT_FREQUENCY, solute, gradients)
+def stiffness_of(molecule: Molecule) -> Stiffness:
+    """The stiff coordinates as the kernels take them, with atoms numbered within the solute."""
+    coordinates = stiff_coordinates(molecule)
+    internals = Space(coordinates).within(molecule.atoms).internals
+    return Stiffness(internals, np.array([STIFFNESS[type(q)] for q in coordinates], np.float32), SOFT_FREQUENCY**2)

@@ -9,70 +9,51 @@ equilibrium and the squared length of a push is its cost.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.molecule.rotors import Rotor, hinge_tables
-from openmm_bridge.variables.elastic import Elasticity
-from openmm_bridge.variables.geometry import orthonormalize, twists
+from openmm_bridge.dynamics.batched.elastic import Stiffness
+from openmm_bridge.dynamics.batched.soft_terms import GRADIENT, PROJECTED, SoftTables, find_modes
+from openmm_bridge.dynamics.batched.variable_kernels import NO_GRADIENTS
+from openmm_bridge.molecule.rotors import Hinge, Rotor, hinge_tables
 from openmm_bridge.variables.kinds import Angle, Torsion, Twist
 from openmm_bridge.variables.space import Space
 
-PROJECTED, GRADIENT = -1, -2
-SPANNED = 1e-5  # of a direction's square: with less left beside the earlier ones, it repeats them
-SPANNED_ELASTIC = 0.02  # a ring has fewer soft motions than torsions, and what is left of the last is vibration
 TWIST_SHARE = 0.02  # of a variable's velocity variance: with less, twists say nothing about it
+RIGID = Stiffness()
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Which direction each variable gets. `twist_of` holds a row of `bonds`, PROJECTED or GRADIENT."""
-
-    atoms: Array  # the solute, sorted
-    masses: Array  # of those atoms
-    bonds: Array
-    sides: Array
-    twist_of: Array
-
-
-@dataclass(frozen=True)
-class Modes:
+class Modes(NamedTuple):
     """The soft directions of a batch of frames."""
 
     values: Array  # (frame, variable)
     basis: Array  # (frame, mode, 3 × solute atom): orthonormal, or zero where a mode repeats others
     slopes: Array  # (frame, variable, mode): the change of each variable along each mode
-    layout: Layout
-
-    def _solute(self, vectors: Array) -> Array:
-        whole = vectors.shape[1] == len(self.layout.atoms)
-        return (vectors if whole else vectors[:, self.layout.atoms]).reshape(len(vectors), -1)
-
-    def components(self, vectors: Array, scale: Array) -> Array:
-        """The components along the modes of `scale` × vectors, where `scale` has one entry for each coordinate."""
-        return (self.basis @ (self._solute(vectors) * scale)[:, :, None])[:, :, 0]
-
-    def combine(self, components: Array, n_atoms: int, scale: Array | float = 1.0) -> Array:
-        """`scale` × the vectors with these components, shaped (frame, atom, 3)."""
-        vectors = ((components[:, None, :] @ self.basis)[:, 0] * scale).reshape(len(components), -1, 3)
-        if vectors.shape[1] == n_atoms:
-            return vectors
-        padded = np.zeros((len(vectors), n_atoms, 3), vectors.dtype)
-        padded[:, self.layout.atoms] = vectors
-        return padded
 
 
 class SoftDirections:
-    """Finds the modes of a space's variables."""
+    """Finds the modes of a space's variables. `twist_of` gives each one of the `hinges`, PROJECTED or GRADIENT.
 
-    def __init__(self, space: Space, layout: Layout, elasticity: Elasticity | None = None) -> None:
-        self.space, self.layout, self.elasticity = space, layout, elasticity
-        self.root_masses = np.sqrt(np.repeat(layout.masses, 3)).astype(np.float32)
-        self.inverse_root_masses = np.divide(
-            1, self.root_masses, out=np.zeros_like(self.root_masses), where=self.root_masses > 0
-        )
+    `atoms` is the solute, sorted, and `masses` are those of all atoms.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        atoms: Array,
+        masses: Array,
+        hinges: Sequence[Hinge],
+        twist_of: Sequence[int],
+        stiffness: Stiffness = RIGID,
+    ) -> None:
+        self.space, self.atoms, self.elastic = space, atoms, len(stiffness.internals) > 0
+        own = masses[atoms].astype(np.float32)
+        weights = np.where(own > 0, own, np.inf) ** np.float32(-0.5)
+        self.root_masses, self.inverse_root_masses = np.sqrt(np.repeat(own, 3)), np.repeat(weights, 3)
+        tables = hinge_tables(hinges, atoms)
+        self.tables = SoftTables(space.within(atoms), own, weights, *tables, np.array(twist_of, np.int64), stiffness)
 
     @classmethod
     def choose(
@@ -82,7 +63,7 @@ class SoftDirections:
         atoms: Array,
         masses: Array,
         structures: Array,
-        elasticity: Elasticity | None = None,
+        stiffness: Stiffness = RIGID,
     ) -> "SoftDirections":
         """Pick each variable's kind of direction from how it behaves in the given structures."""
         own = [
@@ -91,48 +72,29 @@ class SoftDirections:
             else None
             for v in space.variables
         ]
+        needed = list(dict.fromkeys(filter(None, own)))
+        every = list(dict.fromkeys([*needed, *(rotor.twist for rotor in rotors if not rotor.light)]))
 
-        def directions(others: Array) -> SoftDirections:
-            extra = [rotor.twist for rotor in rotors if not rotor.light] if (others == PROJECTED).any() else []
-            used = list(dict.fromkeys([*filter(None, own), *extra]))
-            twist_of = np.array([used.index(r) if r else other for r, other in zip(own, others, strict=True)])
-            return cls(space, Layout(atoms, masses[atoms], *hinge_tables(used, atoms), twist_of), elasticity)
+        def squared_slope(column: int, kind: int) -> Array:
+            alone = cls(Space([space.variables[column]], space.box), atoms, masses, every, [kind])
+            return np.square(alone.modes(structures).slopes[:, 0, 0])
 
-        if elasticity:
-            return directions(np.full(len(space), GRADIENT))
-        trial = directions(np.full(len(space), PROJECTED))
-        _, gradients = trial._measure(structures)
-        share = np.square(gradients @ trial._twist_basis(structures)).sum(2) / (np.square(gradients).sum(2) + 1e-30)
-        twisty = (share.max(0) > TWIST_SHARE) & np.array([hinge is None for hinge in own])
-        return directions(np.where(twisty, PROJECTED, GRADIENT))
+        def direction(column: int) -> int:
+            if hinge := own[column]:
+                return every.index(hinge)
+            if len(stiffness.internals):
+                return GRADIENT
+            twisty = squared_slope(column, PROJECTED) > TWIST_SHARE * squared_slope(column, GRADIENT)
+            return PROJECTED if twisty.any() else GRADIENT
 
-    def _twists(self, x: Array) -> Array:
-        layout = self.layout
-        solute = x if x.shape[1] == len(layout.atoms) else x[:, layout.atoms]
-        rows = twists(np.ascontiguousarray(solute, np.float32), layout.masses, layout.bonds, layout.sides)
-        return rows.reshape(len(x), len(layout.bonds), 3 * len(layout.atoms))
-
-    def _twist_basis(self, x: Array) -> Array:
-        rows = self._twists(x)
-        orthonormalize(rows, SPANNED)
-        return rows.transpose(0, 2, 1)
-
-    def _measure(self, x: Array) -> tuple[Array, Array]:
-        """The values, and ∇ξ/√m shaped (frame, variable, 3 × solute atom)."""
-        gradients = np.zeros((len(x), len(self.space), *x.shape[1:]), np.float32)
-        values = self.space.values(x, gradients)
-        gradients = gradients if x.shape[1] == len(self.layout.atoms) else gradients[:, :, self.layout.atoms]
-        return values, gradients.reshape(len(x), len(self.space), -1) * self.inverse_root_masses
+        twist_of = [direction(column) for column in range(len(space))]
+        return cls(space, atoms, masses, every if PROJECTED in twist_of else needed, twist_of, stiffness)
 
     def modes(self, x: Array) -> Modes:
         """The modes at frames x."""
-        twist_of, (values, gradients) = self.layout.twist_of, self._measure(x)
-        basis = gradients.copy()
-        basis[:, twist_of >= 0] = self._twists(x)[:, twist_of[twist_of >= 0]]
-        if (projected := twist_of == PROJECTED).any():
-            span = self._twist_basis(x)
-            basis[:, projected] = gradients[:, projected] @ span @ span.transpose(0, 2, 1)
-        if self.elasticity:
-            basis[:, twist_of < 0] = self.elasticity.soften(x, gradients[:, twist_of < 0])
-        orthonormalize(basis, SPANNED_ELASTIC if self.elasticity else SPANNED)
-        return Modes(values, basis, gradients @ basis.transpose(0, 2, 1), self.layout)
+        solute = np.require(x if x.shape[1] == len(self.atoms) else x[:, self.atoms], np.float32, ("C", "W"))
+        if self.space.compiled:
+            return Modes(*find_modes(self.tables, solute, NO_GRADIENTS))
+        gradients = np.zeros((len(x), len(self.space), *x.shape[1:]), np.float32)
+        values = self.space.values(x, gradients)
+        return Modes(values, *find_modes(self.tables, solute, np.ascontiguousarray(gradients[:, :, self.atoms]))[1:])

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.batched.variable_kernels import measure_frames
-from openmm_bridge.dynamics.bias import INTERNAL
+from openmm_bridge.dynamics.batched.regions import RANGE, distance_outside, label_frames
+from openmm_bridge.dynamics.batched.variable_kernels import NO_GRADIENTS, measure_frames
+from openmm_bridge.dynamics.bias import INTERNAL, SpaceTables
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import nanometers, number
-from openmm_bridge.variables.geometry import distance_outside
 from openmm_bridge.variables.kinds import Differentiated, Twist, Variable
 
 
@@ -22,12 +22,16 @@ class Space:
         self.variables = tuple(variables)
         self.names = [variable.name for variable in variables]
         self.periods = np.array([variable.period or 0.0 for variable in variables])  # 0: not periodic
-        self._box = np.zeros((0, 3), np.float32) if box is None else np.array(box, np.float32)
+        self.box = box
         self._in_torch = [(column, v) for column, v in enumerate(variables) if isinstance(v, Differentiated)]
         terms = [(column, term) for column, variable in enumerate(variables) for term in variable.terms]
         rows = [(column, len(t.atoms), *(*t.atoms, 0, 0)[:4], t.weight, t.origin) for column, t in terms]
-        self._twists = [column for column, variable in enumerate(variables) if isinstance(variable, Twist)]
         self.internals = np.array(rows, INTERNAL)
+        wrapped = np.array([isinstance(variable, Twist) for variable in variables], bool)
+        self.tables = SpaceTables(
+            self.internals, np.array([] if box is None else box, np.float32).reshape(-1, 3), wrapped
+        )
+        self.compiled = not self._in_torch
 
     def __len__(self) -> int:
         return len(self.variables)
@@ -35,12 +39,17 @@ class Space:
     def values(self, x: Array, gradients: Array | None = None) -> Array:
         """Map (..., atom, 3) to (..., variable). `gradients`, zeros shaped (frame, variable, atom, 3), is filled."""
         frames = np.require(x, np.float32, ("C", "W")).reshape(-1, *x.shape[-2:])
-        values = measure_frames(self.internals, self._box, frames, len(self), gradients)
-        if self._twists:
-            values[:, self._twists] = (values[:, self._twists] + np.pi) % (2 * np.pi) - np.pi
+        values = measure_frames(self.tables, frames, NO_GRADIENTS if gradients is None else gradients)
         for column, variable in self._in_torch:
             values[:, column] = variable.values(frames, None if gradients is None else gradients[:, column])
         return values.reshape(*x.shape[:-2], len(self))
+
+    def within(self, atoms: Array) -> SpaceTables:
+        """The tables for frames that hold only the sorted `atoms`."""
+        internals = self.internals.copy()
+        for corner in ("first", "second", "third", "fourth"):
+            internals[corner] = np.searchsorted(atoms, internals[corner])
+        return self.tables._replace(internals=internals)
 
     def lengths(self, structures: Array) -> Array:
         """A natural unit for each variable: a radian of its period, or half of the way between two structures."""
@@ -89,20 +98,19 @@ class Region:
             if not 0 < width < np.inf:
                 raise InputError(f"The range of {name} in state {state} is empty or endless: give low, then high.")
             self.bounds[column] = (low, width)
-        self._table = np.array([(c, low, width, self.periods[c]) for c, (low, width) in self.bounds.items()])
+        self.table = np.array([(0, c, low, width, self.periods[c]) for c, (low, width) in self.bounds.items()], RANGE)
 
     def distance(self, values: Array) -> Array:
         """Map values shaped (..., variable) to how far each lies outside, summed over the ranges."""
-        frames = np.ascontiguousarray(values, np.float32).reshape(-1, values.shape[-1])
-        return distance_outside(frames, self._table).reshape(values.shape[:-1])
+        return distance_outside(_as_frames(values), self.table).reshape(values.shape[:-1])
 
     def contains(self, values: Array) -> Array:
-        return self.distance(values) == 0
+        return labels_in(self.table, values) == 0
 
     def holds(self, column: int, value: float) -> bool:
         """Whether a value of one variable lies in its range."""
         frame = np.full((1, len(self.periods)), value, np.float32)
-        return bool(distance_outside(frame, self._table[self._table[:, 0] == column])[0] < 1e-6)
+        return bool(distance_outside(frame, self.table[self.table["column"] == column])[0] < 1e-6)
 
     def meets(self, other: "Region", column: int) -> bool:
         """Whether both regions limit a variable, to ranges with a point in common."""
@@ -112,3 +120,19 @@ class Region:
 
     def overlaps(self, other: "Region") -> bool:
         return all(self.meets(other, column) for column in self.bounds.keys() & other.bounds.keys())
+
+
+def _as_frames(values: Array) -> Array:
+    return np.require(values, np.float32, ("C", "W")).reshape(-1, values.shape[-1])
+
+
+def range_table(regions: Sequence[Region]) -> Array:
+    """The ranges of several regions, numbered in their order."""
+    table = np.concatenate([np.zeros(0, RANGE), *(region.table for region in regions)])
+    table["region"] = np.repeat(np.arange(len(regions)), [len(region.table) for region in regions])
+    return table
+
+
+def labels_in(ranges: Array, values: Array) -> Array:
+    """Map values shaped (..., variable) to the first region of a `range_table` that holds each, or to OUTSIDE."""
+    return label_frames(_as_frames(values), ranges).reshape(values.shape[:-1])

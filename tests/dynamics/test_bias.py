@@ -54,7 +54,7 @@ def test_the_gradient_matches_a_finite_difference(with_rmsd):
     _, x, _, _, bias = setting(with_rmsd)
     levels = np.arange(len(x)) % len(LEVELS)
     step = (5e-5 * np.random.default_rng(1).standard_normal(x.shape)).astype(np.float32)
-    ahead, behind = (bias.biases(bias.space.values(x + s * step))[np.arange(len(x)), levels] for s in (1, -1))
+    ahead, behind = (bias.place(bias.space.values(x + s * step)).biases[np.arange(len(x)), levels] for s in (1, -1))
     found = (bias.gradient(x, levels) * step).sum((1, 2))
     assert np.abs(found).max() > 0.02
     np.testing.assert_allclose(found, (ahead - behind) / 2, atol=3e-4, rtol=0.01)

@@ -143,3 +143,14 @@ def test_a_pilot_replaces_only_the_walkers_that_are_stuck():
     x, levels = np.arange(4.0)[:, None, None], np.zeros((10, 4), int)
     done = Walk(np.zeros((10, 4, 1)), levels, 0.0 * levels, Replicas.at(x, x), 0, refusals=np.array([0, 10, 5, 9]))
     assert done.freed.x.ravel().tolist() == [0, 0, 2, 2]
+
+
+def test_compiled_jumps_are_those_that_python_makes(monkeypatch):
+    transition, rng = load_job("dimethylbiphenyl").transition, np.random.default_rng(0)
+    moves, bias = Moves(transition), Bias.flat(transition)
+    replicas = from_both_states(transition, moves, 20, rng)
+    compiled = walk(bias, moves, Pace(), replicas, np.random.default_rng(1), 3)
+    monkeypatch.setattr(bias.space, "compiled", False)
+    interpreted = walk(bias, moves, Pace(), replicas, np.random.default_rng(1), 3)
+    assert compiled.jumps == interpreted.jumps > 0
+    np.testing.assert_allclose(compiled.replicas.x, interpreted.replicas.x, atol=1e-5)

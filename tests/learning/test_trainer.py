@@ -7,6 +7,7 @@ from hypothesis import given, strategies as st
 
 from openmm_bridge import Workplace
 from openmm_bridge.learning import trainer
+from openmm_bridge.learning.adam import Adam
 from openmm_bridge.learning.network import Features, ValueNetwork, perceptron
 from openmm_bridge.learning.rollout import sweep
 from openmm_bridge.learning.trainer import Outcome, Rollout, Schedule, fit
@@ -99,11 +100,16 @@ def test_a_round_without_a_finite_step_has_no_loss_and_changes_nothing(spoil):
     assert not len(figures.training(training.history, training.reviews).axes[2].lines[0].get_xdata())
 
 
-def test_training_runs_on_a_device_without_foreach_kernels(monkeypatch):
-    for test in ("_has_foreach_support", "_device_has_foreach_support"):  # as torch answers for "mps"
-        monkeypatch.setattr(torch.nn.utils.clip_grad, test, lambda *arguments: False)
-    network = perceptron([1, 4, 1], np.random.default_rng(0))
-    assert fit(Parabola(), network, Schedule(1, 2, 8, reviews=1), 0, Workplace(), "training").history[0]["loss"] > 0
+def test_adam_takes_the_steps_of_torchs_own():
+    ours, theirs = (perceptron([1, 4, 1], np.random.default_rng(0)) for _ in range(2))
+    adam, reference = Adam(ours, (0.9, 0.99)), torch.optim.Adam(theirs.parameters(), 0.01, (0.9, 0.99))
+    for _ in range(20):
+        adam.step(adam.gradient(Parabola().loss(ours, GRID, GRID**2)), 0.01)
+        reference.zero_grad()
+        Parabola().loss(theirs, GRID, GRID**2).backward()
+        reference.step()
+    assert ours(GRID).abs().max() > 0.1
+    torch.testing.assert_close(ours(GRID), theirs(GRID))
 
 
 def test_the_sweep_mixes_later_controls_into_its_targets_as_the_closed_form_says():

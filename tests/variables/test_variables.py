@@ -8,9 +8,9 @@ from toys import DEGREE, dipeptide
 
 from openmm_bridge import RMSD, Angle, Distance, InputError, Pucker, RadiusOfGyration, TorchVariable, Torsion, Twist
 from openmm_bridge.control.steering import steering
+from openmm_bridge.equilibrium.jumps import turn
+from openmm_bridge.equilibrium.moves import Moves, free_rotors
 from openmm_bridge.equilibrium.starts import draw_starts
-from openmm_bridge.molecule.rotors import hinge_tables
-from openmm_bridge.variables.geometry import turn
 from openmm_bridge.variables.soft import GRADIENT, PROJECTED, SoftDirections
 from openmm_bridge.variables.space import Region, Space
 
@@ -65,7 +65,10 @@ def test_values_match_mdtraj(alanine):
 
 def test_gradients_match_a_finite_difference(alanine):
     transition, starts = alanine
-    space, x = Space(every_kind(transition)), starts[:16, 0].copy()
+    space = Space(every_kind(transition))
+    # Unlike a real ring's, the torsions of this pucker can pass 180°, where it jumps.
+    torsions = Space([Torsion("", term.atoms) for term in space.variables[-1].terms]).values(starts[:, 0])
+    x = starts[np.abs(torsions).max(1) < 3.1, 0][:16]
     gradients = np.zeros((len(x), len(space), *x.shape[1:]), np.float32)
     space.values(x, gradients)
     step = 2e-4 * np.random.default_rng(1).standard_normal(x.shape)
@@ -102,16 +105,15 @@ def test_rotors_of_a_peptide(alanine):
 
 def test_a_turn_changes_its_own_torsion_alone(alanine):
     transition, starts = alanine
-    space = Space([Torsion(str(n), rotor.atoms) for n, rotor in enumerate(transition.rotors)])
-    count = len(space)
-    before = starts[:count, 0].copy()
-    after, tables = (
-        before.copy(),
-        hinge_tables([rotor.twist for rotor in transition.rotors], np.arange(before.shape[1])),
-    )
-    turn(after, np.empty((0, 0, 0), np.float32), *tables, np.arange(count)[:, None], np.full((count, 1), 0.7))
+    space = Space([Torsion(str(n), rotor.atoms) for n, rotor in enumerate(free_rotors(transition))])
+    before, turns = starts[: len(space), 0].copy(), Moves(transition).turns
+    after, velocities = before.copy(), starts[: len(space), 1].copy()
+    for bond in range(len(space)):
+        turn(turns, bond, 0.7, after, velocities, bond)
     change = space.difference(space.values(after), space.values(before))
-    np.testing.assert_allclose(change, 0.7 * np.eye(count), atol=1e-4)
+    np.testing.assert_allclose(np.abs(change), 0.7 * np.eye(len(space)), atol=1e-4)
+    speeds = np.linalg.norm([velocities, starts[: len(space), 1]], axis=-1)
+    np.testing.assert_allclose(*speeds, rtol=1e-5)
 
 
 def test_soft_directions_are_orthonormal_free_of_rigid_motion_and_thermal(alanine):
@@ -120,13 +122,13 @@ def test_soft_directions_are_orthonormal_free_of_rigid_motion_and_thermal(alanin
     variables.append(Angle("hydrogens", [1, 0, 2]))
     masses, x, v = transition.engine.masses, starts[:, 0].copy(), starts[:, 1].copy()
     directions = SoftDirections.choose(Space(variables), transition.rotors, transition.solute, masses, x[:2])
-    assert directions.layout.twist_of.tolist() == [0, 1, PROJECTED, 0, GRADIENT]
+    assert directions.tables.twist_of.tolist() == [0, 1, PROJECTED, 0, GRADIENT]
     modes = directions.modes(x)
     np.testing.assert_allclose(modes.basis @ modes.basis.transpose(0, 2, 1) - np.diag([1, 1, 1, 0, 1]), 0, atol=1e-4)
     momenta = (modes.basis * directions.root_masses).reshape(len(x), 5, -1, 3)
     np.testing.assert_allclose(momenta.sum(2), 0, atol=1e-4)
     np.testing.assert_allclose(np.cross(x[:, None], momenta).sum(2), 0, atol=1e-4)
-    energy = modes.components(v, directions.root_masses)[:, [0, 2]] ** 2 / transition.bath.kt
+    energy = np.einsum("fmac,fac->fm", momenta, v)[:, [0, 2]] ** 2 / transition.bath.kt
     assert abs(energy.mean() - 1) < 4 * np.sqrt(2 / energy.size)
 
 

@@ -7,12 +7,13 @@ from toys import ROOT
 
 from openmm_bridge import load_job
 from openmm_bridge.control.steering import steering
+from openmm_bridge.equilibrium.jumps import turn
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.molecule.barriers import dihedral
 from openmm_bridge.molecule.chemistry import Molecule
 from openmm_bridge.variables.descriptors import close_contacts, molecular_torsions
-from openmm_bridge.variables.elastic import SOFT_FREQUENCY, STIFFNESS, Elasticity, stiff_coordinates
+from openmm_bridge.variables.elastic import SOFT_FREQUENCY, STIFFNESS, stiff_coordinates
 from openmm_bridge.variables.kinds import Torsion
 from openmm_bridge.variables.space import Space
 
@@ -45,7 +46,7 @@ def test_the_contacts_of_a_flattened_biaryl_are_those_across_its_axis():
     (axis,) = [rotor for rotor in transition.rotors if not rotor.symmetric]
     x = transition.structures[:1].astype(np.float32)
     angle = np.pi - dihedral(x[0], transition.space.variables[0].atoms)
-    Moves(transition).turn(x, np.zeros((1, 1), int), np.array([[angle if angle < np.pi else angle - 2 * np.pi]]))
+    turn(Moves(transition).turns, 0, angle, x, 0 * x, 0)
     contacts = close_contacts(transition.molecule, transition.structures, x)
     assert len(contacts) >= 2
     assert all((first in axis.side) != (second in axis.side) for first, second in (c.atoms for c in contacts))
@@ -58,9 +59,9 @@ def test_the_elastic_response_is_that_of_a_dense_solver(ring):
     rows = dense_gradients(Space(stiff), x) / roots * np.sqrt([[STIFFNESS[type(q)]] for q in stiff])
     gradients = dense_gradients(transition.space, x) / roots
     matrices = SOFT_FREQUENCY**2 * np.eye(len(roots)) + rows.transpose(0, 2, 1) @ rows
-    expected = np.linalg.solve(matrices, gradients.transpose(0, 2, 1)).transpose(0, 2, 1)
-    found = Elasticity(molecule, transition.engine.masses).soften(x, gradients)
-    np.testing.assert_allclose(found, expected, atol=2e-3 * np.abs(expected).max())
+    expected = np.linalg.solve(matrices, gradients.transpose(0, 2, 1))[..., 0]
+    found = steering(transition, elastic=True).modes(x).basis[:, 0]
+    np.testing.assert_allclose(found, expected / np.linalg.norm(expected, axis=1, keepdims=True), atol=1e-3)
 
 
 def test_a_rings_direction_is_far_softer_in_its_force_field_than_the_gradient(ring):

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import inlined, routine
@@ -25,13 +26,14 @@ from openmm_bridge.dynamics.batched.lanes import (
     rsqrt,
     vectors,
 )
-from openmm_bridge.dynamics.batched.maths import exp2, half_circle, log
+from openmm_bridge.dynamics.batched.maths import circle, exp2, log
 from openmm_bridge.dynamics.bias import BINS, HIDDEN, LOGIT_UNIT, BiasTables, LogitTables
 
 _LOG2E = math.log2(math.e)
 _LAST_POSITION = BINS - 1e-3
 
 
+@register_jitable
 def bias_rows(bias: BiasTables) -> int:
     """Enough rows of workspace for any kernel that evaluates this bias."""
     columns = len(bias.logit.features) + 1
@@ -43,9 +45,8 @@ def _feature(feature: Any, value: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """cos θ, sin θ and dθ/dξ."""
     u = (value - feature.centre) * feature.rate
     if feature.periodic:
-        turns = u * (0.5 / math.pi)
-        cos_half, sin_half = half_circle(2.0 * (turns - floor(turns + 0.5)))
-        return cos_half * cos_half - sin_half * sin_half, 2.0 * sin_half * cos_half, lanes(feature.rate)
+        cos, sin = circle(u)
+        return cos, sin, lanes(feature.rate)
     cos = rsqrt(1.0 + u * u)
     return cos, u * cos, cos * cos * feature.rate
 
@@ -56,6 +57,10 @@ def evaluate_logit(logit: LogitTables, values: Rows, slopes: Rows, work: Rows, w
     count = len(logit.features)
     cosines, sines, hidden = work, work + count, work + 2 * count
     z = lanes(logit.offset)
+    if not len(logit.weights):
+        for column in range(count):
+            slopes[column] = lanes(0.0)
+        return z
     for unit in range(HIDDEN):
         hidden[unit] = lanes(logit.thresholds[unit])
     for column in range(count):

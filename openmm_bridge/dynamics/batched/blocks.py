@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
+from numba.extending import register_jitable
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import generated, routine
 from openmm_bridge.dynamics.batched.lanes import WIDTH, Rows, Vector, Vectors, numbers, rows_of, transpose, vector
 
 
+@register_jitable
 def aligned_rows(count: int) -> Array:
     """An uninitialised (count, lane) array whose rows do not straddle cache lines."""
     memory = np.empty(WIDTH * (count + 1), np.float32)
-    skip = -memory.ctypes.data // 4 % WIDTH
+    skip = -np.intp(memory.ctypes.data) // 4 % WIDTH
     return memory[skip : skip + WIDTH * count].reshape(count, WIDTH)
 
 
@@ -34,6 +37,32 @@ def take(typing: Any, queue: Any) -> Any:
         return builder.sub(builder.atomic_rmw("sub", counter, one, "monotonic"), one)
 
     return types.int64(queue), lower
+
+
+@generated
+def keep(typing: Any, array: Any) -> Any:
+    """Keep an array alive up to here. Numba frees one after its last mention, and knows nothing of Rows."""
+    return types.none(array), lambda context, builder, signature, values: context.get_dummy_value()
+
+
+@generated
+def copy_row(typing: Any, source: Any, row: Any, target: Any, place: Any) -> Any:
+    """target[place] = source[row], for two contiguous arrays of one kind. Numba's own takes several times as long."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arrays = [context.make_array(signature.args[n])(context, builder, values[n]) for n in (0, 2)]
+        length = arrays[0].itemsize
+        for side in cgutils.unpack_tuple(builder, arrays[0].shape)[1:]:
+            length = builder.mul(length, side)
+        indices = [context.cast(builder, values[n], signature.args[n], types.intp) for n in (1, 3)]
+        reading, writing = (
+            cgutils.pointer_add(builder, array.data, builder.mul(index, length))
+            for array, index in zip(arrays, indices, strict=True)
+        )
+        cgutils.raw_memcpy(builder, writing, reading, length, 1)
+        return context.get_dummy_value()
+
+    return types.none(source, row, target, place), lower
 
 
 @routine

@@ -44,8 +44,22 @@ def cached(function: Callable[..., Any], **options: Any) -> Any:
         return njit(nogil=True, **options)(function)
 
 
+def _versioned(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba only watches a function's own file. It names the cache after the function, so this covers the others."""
+    function.__qualname__ += "_" + _SOURCES.hexdigest()[:12]
+    return function
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function of lanes that Python calls."""
-    # Numba only watches a kernel's own file. It names the cache after the function, so this covers the others.
-    function.__qualname__ += "_" + _SOURCES.hexdigest()[:12]
-    return cached(function, **_OPTIONS)
+    return cached(_versioned(function), **_OPTIONS)
+
+
+def driver(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and that may allocate. It may call this package's code and its file's."""
+    return cached(_versioned(function), error_model="numpy", no_cfunc_wrapper=True)
+
+
+def summing(function: Callable[..., Any]) -> Any:
+    """Compile a driver whose sums may be taken in any order, so that they become vector instructions."""
+    return cached(function, error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "contract"})

@@ -4,13 +4,23 @@ The matrix is held as its lower triangle, row by row, and is replaced by its Cho
 held as its inverse.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.batched.blocks import aligned_rows, load, store
-from openmm_bridge.dynamics.batched.compiling import inlined, kernel, routine
+from openmm_bridge.dynamics.batched.compiling import inlined, routine
 from openmm_bridge.dynamics.batched.internals import GRADIENT_ROWS, NO_BOX, measure
-from openmm_bridge.dynamics.batched.lanes import WIDTH, Lanes, Rows, dot, lanes, rows_of, rsqrt, vectors
+from openmm_bridge.dynamics.batched.lanes import Lanes, Rows, Vectors, dot, lanes, rsqrt, vectors
+from openmm_bridge.dynamics.bias import INTERNAL
+
+
+class Stiffness(NamedTuple):
+    """The coordinates q and their k. With none, nothing gives way elastically."""
+
+    internals: Array = np.zeros(0, INTERNAL)
+    constants: Array = np.zeros(0, np.float32)
+    floor: float = 0.0  # ω²
 
 
 @inlined
@@ -19,7 +29,7 @@ def _row(matrix: Rows, index: int) -> Rows:
 
 
 @inlined
-def _inner(a: Rows, b: Rows, count: int) -> Lanes:
+def inner(a: Rows, b: Rows, count: int) -> Lanes:
     total = lanes(0.0)
     for triple in range(count // 3):
         total += dot(vectors(a)[triple], vectors(b)[triple])
@@ -47,50 +57,29 @@ def _factorise(matrix: Rows, size: int) -> None:
     for i in range(size):
         own = _row(matrix, i)
         for j in range(i):
-            own[j] = (own[j] - _inner(own, _row(matrix, j), j)) * _row(matrix, j)[j]
-        own[i] = rsqrt(own[i] - _inner(own, own, i))
+            own[j] = (own[j] - inner(own, _row(matrix, j), j)) * _row(matrix, j)[j]
+        own[i] = rsqrt(own[i] - inner(own, own, i))
 
 
 @routine
-def _solve(factor: Rows, size: int, d: Rows) -> None:
+def factorise_stiffness(stiff: Stiffness, weights: Array, x: Vectors, factor: Rows, work: Rows) -> None:
+    """Set `factor` to L. `weights` are the atoms' 1/√m."""
+    size, gradients = 3 * len(weights), work + len(stiff.internals)
+    measure(stiff.internals, NO_BOX, x, work, gradients)
+    for i in range(size):
+        for j in range(i + 1):
+            _row(factor, i)[j] = lanes(stiff.floor * (i == j))
+    _assemble(stiff.internals, stiff.constants, weights, gradients, factor)
+    _factorise(factor, size)
+
+
+@routine
+def solve(factor: Rows, size: int, d: Rows) -> None:
     """Replace d by (L Lᵀ)⁻¹ d."""
     for i in range(size):
-        d[i] = (d[i] - _inner(_row(factor, i), d, i)) * _row(factor, i)[i]
+        d[i] = (d[i] - inner(_row(factor, i), d, i)) * _row(factor, i)[i]
     for i in range(size - 1, -1, -1):
         own = _row(factor, i)
         solved = d[i] = d[i] * own[i]
         for j in range(i):
             d[j] -= own[j] * solved
-
-
-@kernel
-def _solve_blocks(
-    space: Array, internals: Array, stiffness: Array, weights: Array, floor: float, x: Array, d: Array
-) -> None:
-    size, positions = d.shape[2], rows_of(space)
-    values = positions + size
-    gradients = values + len(internals)
-    solutions = gradients + GRADIENT_ROWS * len(internals)
-    matrix = solutions + d.shape[1] * size
-    for block in range((len(x) + WIDTH - 1) // WIDTH):
-        load(x, block, positions)
-        measure(internals, NO_BOX, vectors(positions), values, gradients)
-        for i in range(size):
-            for j in range(i + 1):
-                _row(matrix, i)[j] = lanes(floor * (i == j))
-        _assemble(internals, stiffness, weights, gradients, matrix)
-        _factorise(matrix, size)
-        load(d, block, solutions)
-        for column in range(d.shape[1]):
-            _solve(matrix, size, solutions + column * size)
-        store(solutions, block, d)
-
-
-def elastic_response(internals: Array, stiffness: Array, weights: Array, frequency: float, x: Array, g: Array) -> Array:
-    """The d of each g, which is shaped (frame, any, 3 × atom). `weights` are the atoms' 1/√m, and `frequency` is ω."""
-    size, d = g.shape[2], np.array(g, np.float32, order="C")
-    rows = size * (1 + g.shape[1]) + (GRADIENT_ROWS + 1) * len(internals) + size * (size + 1) // 2
-    _solve_blocks(
-        aligned_rows(rows), internals, stiffness, weights, frequency**2, np.require(x, np.float32, ("C", "W")), d
-    )
-    return d

@@ -16,13 +16,20 @@ from openmm_bridge.dynamics.batched.blocks import aligned_rows, padded
 from openmm_bridge.dynamics.batched.lanes import WIDTH
 from openmm_bridge.dynamics.batched.model import ForceTables
 from openmm_bridge.dynamics.bias import BiasForce, BiasTables
-from openmm_bridge.dynamics.langevin import Bath, Engine, Segment
+from openmm_bridge.dynamics.langevin import RUNAWAY_SPEED, Bath, Engine, Segment
 from openmm_bridge.workers import allowed_cores
 
 _WORTH_A_THREAD = 1.5e-4  # seconds of work: several times what waking a thread takes
 _NO_VECTORS = np.zeros((0, 0, 3), np.float32)
 _NO_NUMBERS = np.zeros(0, np.float32)
 _UNBIASED = BiasTables(), 0.0, _NO_NUMBERS, _NO_NUMBERS
+
+
+class Potential(NamedTuple):
+    """What compiled code needs for energies."""
+
+    model: ForceTables
+    rows: int  # of workspace
 
 
 class _Tape(NamedTuple):
@@ -71,6 +78,10 @@ class BatchedEngine(Engine):
     def step_seconds(self) -> float:
         return self._block_seconds / WIDTH
 
+    @property
+    def potential(self) -> Potential:
+        return Potential(self._model, self._rows)
+
     def energies(self, x: Array) -> Array:
         energies = np.empty(WIDTH * _blocks(len(x)), np.float32)
         self._run(kernels.evaluate_blocks, len(x), 1, self._model, self._shape_only(x), _NO_VECTORS, energies)
@@ -113,7 +124,9 @@ class BatchedEngine(Engine):
             rows = aligned_rows(blocks * length).reshape(blocks, length, WIDTH)
         arguments = self._model, _constants(bath), _seed(rng), int(steps), start, (xs, vs, log_weight, rows), _UNBIASED
         if not self._run(kernels.advance_blocks, replicas, total, *arguments):
-            raise self.unstable(bath)
+            error, fastest = self.unstable(bath), np.abs(vs).max((0, 2, 3))
+            error.replicas = np.flatnonzero(~(fastest < RUNAWAY_SPEED / x[0].size)).tolist()
+            raise error
         return Segment(xs, vs, log_weight[:replicas], _Tape(rows, bath, replicas, total) if record else None)
 
     def advance_in_step(

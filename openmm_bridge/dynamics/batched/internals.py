@@ -1,5 +1,7 @@
 """Distances, angles and torsions of a block of replicas, with their gradients."""
 
+import math
+
 import numpy as np
 
 from openmm_bridge.arrays import Array
@@ -21,6 +23,7 @@ from openmm_bridge.dynamics.batched.lanes import (
     vectors,
 )
 from openmm_bridge.dynamics.batched.maths import arc
+from openmm_bridge.dynamics.bias import SpaceTables
 
 GRADIENT_ROWS = 12  # of one coordinate: a vector for each of four atoms
 NO_BOX = np.zeros((0, 3), np.float32)
@@ -87,6 +90,28 @@ def measure(internals: Array, box: Array, x: Vectors, values: Rows, gradients: R
             b = _between(x, row.second, row.third, box)
             value = _torsion(a, b, _between(x, row.third, row.fourth, box), row.origin, gradient)
         values[row.column] += value * row.weight
+
+
+@routine
+def measure_space(space: SpaceTables, x: Vectors, values: Rows, gradients: Rows) -> None:
+    """The same, with every angle in its usual range."""
+    measure(space.internals, space.box, x, values, gradients)
+    for column in range(len(space.wrapped)):
+        if space.wrapped[column]:
+            values[column] -= floor(values[column] * (0.5 / math.pi) + 0.5) * (2 * math.pi)
+
+
+@routine
+def spread_gradients(internals: Array, gradients: Rows, atoms: int, dense: Vectors) -> None:
+    """Set the coordinates' columns of `dense`, which has a vector for each column and atom."""
+    for row in internals:
+        for atom in range(atoms):
+            dense[row.column * atoms + atom] = vector(0.0)
+    for index, row in enumerate(internals):
+        gradient, own = vectors(gradients + GRADIENT_ROWS * index), dense + row.column * atoms
+        corners = row.first, row.second, row.third, row.fourth
+        for corner in range(np.intp(row.size)):
+            own[corners[corner]] += gradient[corner] * row.weight
 
 
 @routine

@@ -114,7 +114,7 @@ def advance_blocks(
     `bath` is (time step, damping, kick). The shift and the tape may be empty. Log-weights fill whole blocks.
 
     `biasing` is (tables, kT, levels, scales), the last two for each replica, or empty. Unless they are empty, there is
-    one frame, velocities are in step with positions at both ends, and a replica that blows up fails alone.
+    one frame, and velocities are in step with positions at both ends.
     """
     bias, kt, levels, scales = biasing
     total = steps * len(result[0])
@@ -132,10 +132,11 @@ def advance_blocks(
     work = streams + STREAM_ROWS  # the constraints take it over once the forces are known
     notes, r, errors, inverse = work, vectors(work + 5 * count), work + 8 * count, vectors(work + 12 * count)
 
+    finite = True
     while True:
         block = take(queue)
         if block < 0:
-            return True
+            return finite
         load(positions, block, x_rows)
         load(velocities, block, v_rows)
         middle = centre(x, atoms)
@@ -195,8 +196,7 @@ def advance_blocks(
             for i in range(atoms):
                 spare[i] = x[i] + middle
                 motion += dot(v[i], v[i] + spare[i] * 0.0)  # NaN if the position is not finite
-            if not in_step and anywhere(where(motion < RUNAWAY_SPEED**2, 0.0, 1.0) > 0.0):
-                return False
+            finite &= not anywhere(where(motion < RUNAWAY_SPEED**2, 0.0, 1.0) > 0.0)
             store(spare_rows, block, x_frames[frame])
             store(v_rows, block, v_frames[frame])
             work[0] = cost

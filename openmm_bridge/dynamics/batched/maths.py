@@ -14,6 +14,7 @@ from openmm_bridge.dynamics.batched.lanes import (
     absolute,
     as_bits,
     copysign,
+    floor,
     from_bits,
     from_signed,
     maximum,
@@ -66,3 +67,11 @@ def half_circle(t: Lanes) -> tuple[Lanes, Lanes]:
     """The cosine and sine of tπ/2, for t in [−1, 1]."""
     square = t * t
     return _cos(square), t * _sin_over_x(square)
+
+
+@inlined
+def circle(angle: Lanes) -> tuple[Lanes, Lanes]:
+    """The cosine and sine of any angle."""
+    turns = angle * (0.5 / math.pi)
+    cos_half, sin_half = half_circle(2.0 * (turns - floor(turns + 0.5)))
+    return cos_half * cos_half - sin_half * sin_half, 2.0 * sin_half * cos_half
