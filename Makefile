@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+CONDA ?= $(firstword $(shell command -v micromamba; command -v mamba; command -v conda))
+
+.PHONY: demo test lint openff
 
 demo: $(VENV)/.runs
 	$(BIN)/openmm-bridge run alanine-dipeptide
@@ -15,6 +17,15 @@ lint: $(VENV)/.tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+openff: .openff/.installed
+
+.openff/.installed: environment.yml pyproject.toml
+	@test -n "$(CONDA)" || { echo "OpenFF comes from conda-forge: install micromamba, mamba or conda first."; exit 1; }
+	rm -rf .openff
+	$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.openff" --file environment.yml
+	.openff/bin/python -m pip install --quiet --editable .
+	touch $@
 
 $(VENV)/.runs: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from openmm_bridge.report.verdict import time_text
+from openmm_bridge.report.numbers import time_text
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from openmm_bridge.network.two_states import Ensemble as Ensemble, exact_ensemble as exact_ensemble, train as train
     from openmm_bridge.network.whole import kinetic_network as kinetic_network
     from openmm_bridge.pipeline.stages import Request as Request, run as run
-    from openmm_bridge.proposal.propose import propose_job as propose_job
+    from openmm_bridge.pipeline.table import Conditions as Conditions, run_table as run_table
+    from openmm_bridge.proposal.propose import propose_job as propose_job, smiles_job as smiles_job
     from openmm_bridge.report.page import write_report as write_report
     from openmm_bridge.settings import (
         EnsembleSettings as EnsembleSettings,
@@ -51,7 +52,8 @@ _MODULES = {
     "report.page": ["write_report"],
     "pipeline.stages": ["Request", "run"],
     "inputs.job": ["load_job"],
-    "proposal.propose": ["propose_job"],
+    "proposal.propose": ["propose_job", "smiles_job"],
+    "pipeline.table": ["Conditions", "run_table"],
     "control.sampling": ["ControlledPaths", "sample"],
     "molecular_system": ["MolecularSystem"],
     "network.result": ["Network"],

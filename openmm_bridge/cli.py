@@ -4,15 +4,13 @@ import errno
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from openmm_bridge.errors import BridgeError, InputError, NotConvergedError
-
-if TYPE_CHECKING:
-    from openmm_bridge.inputs.job import Job
-    from openmm_bridge.sde.job import SdeJob
+from openmm_bridge.inputs.locate import read_text, shipped_jobs, stem_of
+from openmm_bridge.pipeline.choosing import RUNS, Arguments
 
 app = typer.Typer(
     help="Learned paths, the exact transition-path ensemble and a rate, for rare transitions in OpenMM.",
@@ -30,35 +28,17 @@ JobName = Annotated[str | None, typer.Argument(metavar="JOB", help="A job file, 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Start = Annotated[Path | None, typer.Option(help="In place of a job: the structure to start from.")]
 End = Annotated[Path | None, typer.Option(help="The structure to reach. Without it, the slow motions are found.")]
-ForceField = Annotated[list[str] | None, typer.Option(help="With --start: a force-field file. Repeat for several.")]
-Temperature = Annotated[str | None, typer.Option(help='With --start: the temperature, such as "310 K".')]
+Smiles = Annotated[str | None, typer.Option(help="In place of a job: a molecule, whose slow motions are found.")]
+ForceField = Annotated[
+    list[str] | None, typer.Option(help="Without a job: a name such as openff-2.2.1, or a file. Repeat for several.")
+]
+Temperatures = Annotated[
+    list[str] | None, typer.Option("--temperature", help='Such as "310 K". Given several times, it makes a series.')
+]
+Solvent = Annotated[str | None, typer.Option(help="An implicit solvent: none, water, chloroform, dmso and so on.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same results.  [default: 0]")]
-
-
-def _load(
-    name: str | None, start: Path | None, end: Path | None, forcefield: list[str] | None, temperature: str | None
-) -> "tuple[Job | SdeJob, Path]":
-    """The job that the arguments mean, and the folder that it runs in by default."""
-    from openmm_bridge.inputs.locate import find_job, read_table
-
-    if name is None and start:
-        from openmm_bridge.proposal.propose import propose_job
-
-        job = propose_job(start, end, forcefield=forcefield, temperature=temperature)
-        return job, Path("runs", f"{start.stem}-to-{end.stem}" if end else start.stem)
-    if name is None or start or end or forcefield or temperature:
-        raise InputError("Give either a job, or --start with its options. `systems` lists shipped jobs.")
-    source = find_job(name)
-    folder = Path("runs", source.resolve().parent.name if source.stem == "job" else source.stem)
-    if source.name == "job.toml" and (source.parent / "run.json").exists():
-        folder = source.parent
-    if "sde" in (table := read_table(source)):
-        from openmm_bridge.sde.job import parse_job as parse_sde_job
-
-        return parse_sde_job(table, source), folder
-    from openmm_bridge.inputs.job import parse_job
-
-    return parse_job(table, source), folder
+Threads = Annotated[int | None, typer.Option(min=1, help="Cores to use.  [default: all]")]
+Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run batches.")]
 
 
 def _limit_libraries(threads: int) -> None:
@@ -77,19 +57,22 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         ] = None,
         precision: Annotated[float | None, typer.Option(min=1e-4, max=0.5, help="The rate's relative error.")] = None,
         control: Annotated[Path | None, typer.Option(help="A saved control.npz to use, in place of training.")] = None,
+        smiles: Smiles = None,
         start: Start = None,
         end: End = None,
         forcefield: ForceField = None,
-        temperature: Temperature = None,
+        solvent: Solvent = None,
+        temperatures: Temperatures = None,
         slower_than: Annotated[
             str | None, typer.Option(help='Wells that interconvert faster than this, such as "40 ps", are one state.')
         ] = None,
-        threads: Annotated[int | None, typer.Option(min=1, help="Cores to use.  [default: all]")] = None,
-        scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run batches.")] = None,
+        threads: Threads = None,
+        scheduler: Scheduler = None,
     ) -> None:
         if threads:
             _limit_libraries(threads)
-        loaded, folder = _load(job, start, end, forcefield, temperature)
+        first, further = (temperatures[0], temperatures[1:]) if temperatures else (None, [])
+        loaded, folder = Arguments(job, smiles, start, end, forcefield, first, solvent).load()
         print(*loaded.describe(), sep="\n", flush=True)
 
         from openmm_bridge.pipeline.stages import Request, run
@@ -98,11 +81,11 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         from openmm_bridge.workers import Workplace, connected, cores
 
         controlled, exact = (paths, None) if last_stage == "sample" else (None, paths)
-        request = Request(last_stage, seed, controlled, exact, precision, control, slower_than)
+        request = Request(last_stage, seed, controlled, exact, precision, control, slower_than, further)
         with connected(scheduler) as client, shown_progress() as progress:
             workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
             results = run(loaded, out or folder, request, workplace, lambda line: print(line, flush=True))
-        print(*findings(results.summary), f"Written to {out or folder}", sep="\n")
+        print("", *findings(results.summary), f"Written to {out or folder}", sep="\n")
         if results.problems:
             raise NotConvergedError("\n".join(results.problems))
 
@@ -115,15 +98,46 @@ _add_stage("ensemble", "ensemble", "Draw the exact paths and the rate, after any
 
 
 @app.command()
+def batch(
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="A .smi, CSV or SDF file of molecules.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for results.csv and the runs.  [default: runs/NAME]")
+    ] = None,
+    forcefield: ForceField = None,
+    solvent: Solvent = None,
+    temperature: Annotated[str | None, typer.Option(help='Such as "310 K".')] = None,
+    seed: Seed = None,
+    threads: Threads = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Time the slowest motion of each molecule of a table, into one CSV file."""
+    from openmm_bridge.pipeline.table import FAILED, RESULTS, Conditions, run_table
+    from openmm_bridge.progress import shown_progress
+    from openmm_bridge.workers import Workplace, connected, cores
+
+    out = out or RUNS / stem_of(table)
+    with connected(scheduler) as client, shown_progress() as progress:
+        workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
+        rows = run_table(table, out, Conditions(forcefield, temperature, solvent, seed or 0), workplace)
+    print(f"Written to {out / RESULTS}")
+    if failed := sum(row["status"] == FAILED for row in rows):
+        raise NotConvergedError(f"{failed} of {len(rows)} molecules gave no answer. The table says why.")
+
+
+@app.command()
 def check(
     job: JobName = None,
+    smiles: Smiles = None,
     start: Start = None,
     end: End = None,
     forcefield: ForceField = None,
-    temperature: Temperature = None,
+    solvent: Solvent = None,
+    temperatures: Temperatures = None,
 ) -> None:
     """Show what was understood, and run nothing long."""
-    loaded, _ = _load(job, start, end, forcefield, temperature)
+    loaded, _ = Arguments(
+        job, smiles, start, end, forcefield, temperatures[0] if temperatures else None, solvent
+    ).load()
 
     from openmm_bridge.inputs.job import Job
     from openmm_bridge.pipeline import resources
@@ -173,8 +187,6 @@ def export(
 @app.command()
 def systems() -> None:
     """List the shipped systems."""
-    from openmm_bridge.inputs.locate import read_text, shipped_jobs
-
     for name, path in shipped_jobs().items():
         print(f"{name:28}{read_text(path).splitlines()[0].removeprefix('# ')}")
 

@@ -63,6 +63,12 @@ class RunFolder:
         except DamagedFileError:
             return {}
 
+    @property
+    def job(self) -> Path:
+        """The job file that the run follows."""
+        resolved = self.path / "job.resolved.toml"
+        return resolved if resolved.is_file() else self.path / "job.toml"
+
     def store(self, *names: str) -> FolderStore:
         return FolderStore(self.path.joinpath("work", *names))
 
@@ -103,6 +109,7 @@ class RunFolder:
     def remember(self, **requests: Any) -> None:
         """Note what has been asked for, so that the same command without its options does not undo it."""
         self.manifest["requests"] |= requests
+        self.manifest.setdefault("first_format_version", self.manifest.get("format_version", FORMAT_VERSION))
         write_json(self.path / MANIFEST, self.manifest)
 
     def record(self, stage: str, seconds: float, problems: list[str], **sections: Any) -> None:

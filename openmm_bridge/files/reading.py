@@ -14,7 +14,7 @@ import tables
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
-from openmm_bridge.files.folder import MANIFEST, NETWORK, SLOWEST, SUMMARY, read_json
+from openmm_bridge.files.folder import MANIFEST, NETWORK, SLOWEST, SUMMARY, RunFolder, read_json
 from openmm_bridge.store import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -104,8 +104,8 @@ class SavedRun:
         """The run's own question, or the slowest process of its network, rebuilt from the job that the folder holds."""
         from openmm_bridge.inputs.job import load_job
 
-        manifest, resolved = read_json(self.path / MANIFEST), self.path / "job.resolved.toml"
-        source, fingerprint = resolved if resolved.is_file() else self.path / "job.toml", manifest["identity"]["job"]
+        manifest = read_json(self.path / MANIFEST)
+        source, fingerprint = RunFolder(self.path).job, manifest["identity"]["job"]
         if SLOWEST in manifest["requests"]:
             source, fingerprint = self.path / SLOWEST / "job.toml", manifest["requests"][SLOWEST]
         if not source.is_file():

@@ -23,6 +23,14 @@ def separations(positions: Array, pairs: Array, box: Array | None) -> Array:
     return nearest_image(positions[pairs[..., 1]] - positions[pairs[..., 0]], box)
 
 
+def _periodic_pairs(positions: Array, box: Array, reach: float) -> Array:
+    """Every pair whose nearest images lie within reach, and in a slanted box some more."""
+    inverse = np.linalg.inv(box)
+    sides = 1 / np.linalg.norm(inverse, axis=0)  # between opposite faces
+    inside = (positions @ inverse % 1 % 1) * sides * (1 - 1e-12)
+    return KDTree(inside, boxsize=sides).query_pairs(reach, p=np.inf, output_type="ndarray")
+
+
 def find_bonds(
     atoms: Sequence[Atom], positions: Array, listed: Iterable[tuple[int, int]], box: Array | None
 ) -> nx.Graph:
@@ -41,8 +49,16 @@ def find_bonds(
     covalent = np.flatnonzero([symbol in _RADII for symbol in symbols])
     if len(covalent):
         reach = 2 * _FOUND_STRETCH * radii[covalent].max()
-        pairs = covalent[KDTree(positions[covalent]).query_pairs(reach, output_type="ndarray")]
-        water = np.array([atom.residue.is_water for atom in atoms])[pairs]
-        same = [atoms[i].residue == atoms[j].residue for i, j in pairs.tolist()]
-        add(pairs[~water.any(1) | np.array(same, bool)], _FOUND_STRETCH, None)  # water only ever clashes with others
+        water = np.array([atom.residue.is_water for atom in atoms])
+
+        def add_found(pairs: Array, cell: Array | None) -> None:
+            same = np.array([atoms[i].residue == atoms[j].residue for i, j in pairs.tolist()], bool)
+            add(pairs[~water[pairs].any(1) | same], _FOUND_STRETCH, cell)  # water only ever clashes with others
+
+        add_found(covalent[KDTree(positions[covalent]).query_pairs(reach, output_type="ndarray")], None)
+        if box is not None and not nx.is_connected(graph):
+            # Only pieces are joined across the box. A stale one could press a whole molecule against its own image.
+            piece = {atom: n for n, members in enumerate(nx.connected_components(graph)) for atom in members}
+            pairs = covalent[_periodic_pairs(positions[covalent], box, reach)]
+            add_found(pairs[np.array([piece[i] != piece[j] for i, j in pairs.tolist()], bool)], box)
     return graph

@@ -1,24 +1,29 @@
 """A job file as a Transition, or as a system whose network is sought."""
 
+import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import openmm
-from openmm import unit
+from openmm import app, unit
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.systems import default_timestep
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs import quantities
-from openmm_bridge.inputs.locate import find_job, read_table
-from openmm_bridge.inputs.model import Model, build_model
-from openmm_bridge.inputs.saving import InputFile, save_job
-from openmm_bridge.inputs.schema import OPTION_TABLES, DynamicsTable, JobTable, VariableTable
-from openmm_bridge.inputs.selection import label_of, select
-from openmm_bridge.molecular_system import MolecularSystem, shown
+from openmm_bridge.inputs.about import About
+from openmm_bridge.inputs.building import build_model
+from openmm_bridge.inputs.description import description
+from openmm_bridge.inputs.locate import find_job, kind_of, read_table
+from openmm_bridge.inputs.model import Model, Recipe
+from openmm_bridge.inputs.readers import AMBER_SUFFIXES
+from openmm_bridge.inputs.saving import InputFile, save_job, structure_text
+from openmm_bridge.inputs.schema import ANY_SOURCE, CONTINUUM, OPTION_TABLES, DynamicsTable, JobTable, VariableTable
+from openmm_bridge.inputs.selection import select
+from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.transition import Transition
 from openmm_bridge.units import positive
 from openmm_bridge.validation import validated
@@ -45,6 +50,7 @@ class Job:
     source: Path | None  # None for a job that was proposed and not read
     table: dict[str, Any] = field(repr=False)  # the physics, with defaults filled in and files as InputFile
     lines: Sequence[str] = field(repr=False)
+    about: About = field(repr=False)
     former: MolecularSystem | None = field(default=None, repr=False)  # as release 0.1.0 built it, if that differs
 
     @property
@@ -113,7 +119,13 @@ def _saved_table(job: JobTable, model: Model, folder: Path) -> dict[str, Any]:
     system = table["system"]
     if model.forcefield:
         system["forcefield"] = [f.name if f.xml is None else InputFile(f.path, f.xml) for f in model.forcefield]
-    files = [(system, key) for key in ("xml", "prmtop") if key in system]
+    files = [(system, key) for key in ("xml", "prmtop", "atoms") if key in system]
+    if model.saved_system:
+        system = table["system"] = {key: value for key, value in system.items() if key in ANY_SOURCE}
+        system["xml"] = InputFile(Path("system.xml"), model.saved_system.encode())
+        if list(model.particles) != sorted(model.particles) or kind_of(model.start.path) in AMBER_SUFFIXES:
+            listing = structure_text(model.topology, model.positions[0], app.PDBxFile)
+            system["atoms"] = InputFile(Path("atoms.cif"), listing.encode())
     files += [(state, "structure") for state in table["states"].values()]
     files += [
         (v, "reference") for v in table["variables"].values() if "reference" in v and v["reference"] not in job.states
@@ -121,60 +133,6 @@ def _saved_table(job: JobTable, model: Model, folder: Path) -> dict[str, Any]:
     for holder, key in files:
         holder[key] = InputFile.read(folder / holder[key])
     return table
-
-
-def _in_words(ranges: dict[str, Any]) -> str:
-    return ", ".join(f"{key} from {low} to {high}" for key, (low, high) in ranges.items())
-
-
-def _description(job: JobTable, model: Model, question: MolecularSystem) -> list[str]:
-    system, bath = model.system, question.bath
-    settings = job.system.model_dump(exclude_none=True, exclude={"forcefield"})
-    sites = sum(map(system.isVirtualSite, range(system.getNumParticles())))
-    sizes = [f"{system.getNumParticles() - sites} atoms", f"{model.topology.getNumResidues()} residues"]
-    sizes += [f"{sites} virtual sites"] * bool(sites) + [f"{system.getNumConstraints()} constraints"]
-    if question.box is not None:
-        sizes.append("periodic box " + " × ".join(f"{side:.3f}" for side in question.box.diagonal()) + " nm")
-    lines = [f"System: {', '.join(sizes)}"]
-    if model.forcefield:
-        lines.append(f"Force field: {', '.join(file.name for file in model.forcefield)}")
-    lines += [
-        f"Settings: {', '.join(f'{key} = {value}' for key, value in settings.items())}",
-        f"Forces: {', '.join(type(force).__name__ for force in system.getForces())}",
-        f"Dynamics: {bath.temperature:g} K, friction {bath.friction:g} /ps, time step {1000 * bath.timestep:g} fs",
-    ]
-    names = [state.name for state in question.states]
-    measured = list(question.space.values(question.structures).T) if job.variables else []
-    for variable, values in zip(question.space.variables, measured, strict=True):
-        table = job.variables[variable.name]
-        wanted = getattr(table, table.kind)
-        if isinstance(wanted, str) or len(wanted) > 8:
-            atoms = f"{len(variable.atoms)} atoms" + (f" ({wanted})" if isinstance(wanted, str) else "")
-        else:
-            atoms = " ".join(str(label_of(model.start, i)) for i in select(model.start, wanted, variable.name))
-        lines.append(
-            f"Variable {variable.name}: {table.kind.replace('_', ' ')} of {atoms}"
-            + (f" from {table.reference}" if table.reference else "")
-            + "; "
-            + ", ".join(f"{shown(variable, value)} in {name}" for name, value in zip(names, values, strict=True))
-        )
-    return [*lines, *_states_in_words(job, question), *(f"Note: {note}" for note in model.notes)]
-
-
-def _states_in_words(job: JobTable, question: MolecularSystem) -> Iterator[str]:
-    if not question.regions:
-        yield f"Structure: {job.states[question.states[0].name].structure}. Its slow motions are sought"
-        return
-    roles = ("Start state", "End state") if job.transition else ("State",) * len(question.states)
-    for role, state in zip(roles, question.states, strict=True):
-        entry = job.states[state.name]
-        yield f"{role} {state.name} ({entry.structure}): {_in_words(entry.model_extra or {})}"
-    if job.transition is None:
-        yield "No [transition] is named, so the network among these states is sought"
-        return
-    for ranges in job.transition.avoid or []:
-        yield f"Third state: {_in_words(ranges)}. Only transitions that stay out of it are counted"
-    yield f"Horizon: {'chosen during training' if question.horizon is None else f'{question.horizon:g} ps'}"
 
 
 def _question(
@@ -196,6 +154,40 @@ def _question(
     return Transition(system, model.topology, variables, *states, **options)
 
 
+def under_conditions(table: dict[str, Any], temperature: str | None, solvent: str | None) -> dict[str, Any]:
+    """A job's table with another temperature, or with another solvent in place of its implicit one."""
+    table = dict(table)
+    if temperature is not None and isinstance(dynamics := table.get("dynamics", {}), dict):
+        table["dynamics"] = dynamics | {"temperature": temperature}
+    if solvent is not None and isinstance(system := table.get("system"), dict):
+        table["system"] = {key: value for key, value in system.items() if key not in CONTINUUM} | {"solvent": solvent}
+        if isinstance(files := system.get("forcefield"), list):
+            table["system"]["forcefield"] = [name for name in files if not str(name).startswith("implicit/")]
+    return table
+
+
+def _began_unmended(source: Path) -> bool:
+    """Whether this is the job of a run folder that release 0.1.0 began, which read some files another way."""
+    try:
+        manifest = json.loads(source.with_name("run.json").read_bytes())
+        is_own = source.name in ("job.toml", "job.resolved.toml")
+        return is_own and 1 in (manifest["format_version"], manifest.get("first_format_version"))
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return False
+
+
+def _questions(job: JobTable, model: Model, names: list[str], ends: list[str]) -> list[MolecularSystem]:
+    """The job's question, and then the same with the impropers of the sorted atoms if those differ."""
+    positions = dict(zip(names, model.positions, strict=True))
+    variables = [_variable(name, variable, model, positions) for name, variable in job.variables.items()]
+    states = [
+        State(name, positions[name], _ranges(f"states.{name}", job.states[name].model_extra or {}, variables))
+        for name in ends
+    ]
+    systems = filter(None, (model.system, model.former_system))
+    return [_question(job, model, system, variables, states) for system in systems]
+
+
 def parse_job(table: dict[str, Any], source: Path) -> Job:
     """Make the job that `table` describes. Its files are relative to the job file `source`."""
     job, folder = validated(JobTable, table, source), source.parent
@@ -210,26 +202,23 @@ def parse_job(table: dict[str, Any], source: Path) -> Job:
         if name not in job.states and not Path(name).suffix:
             raise InputError(f"reference = {name!r} is neither a structure file nor a state: {', '.join(job.states)}.")
     paths = [folder / (job.states[name].structure if name in job.states else name) for name in names]
-    model = build_model(job.system, folder, paths, temperature_of(dynamics))
+    recipe = Recipe(job.system, folder, paths, temperature_of(dynamics), mend=not _began_unmended(source))
+    model = build_model(recipe)
     if dynamics.timestep is None:
         femtoseconds = default_timestep(model.system, model.topology).value_in_unit(unit.femtosecond)
         dynamics = dynamics.model_copy(update={"timestep": f"{femtoseconds:g} fs"})
     job = job.model_copy(update={"system": model.table, "dynamics": dynamics, "variables": tables})
-
-    positions = dict(zip(names, model.positions, strict=True))
-    variables = [_variable(name, variable, model, positions) for name, variable in tables.items()]
-    states = [
-        State(name, positions[name], _ranges(f"states.{name}", job.states[name].model_extra or {}, variables))
-        for name in ends
-    ]
-    question = _question(job, model, model.system, variables, states)
+    try:
+        question, *former = _questions(job, model, names, ends)
+    except InputError as error:  # how a file was read may be the cause
+        raise InputError(" ".join([str(error), *model.mended])) from None
     question.former_system = model.former_system
-    former = None if model.former_system is None else _question(job, model, model.former_system, variables, states)
-    options = {name: table[name] for name in OPTION_TABLES if name in table}
-    return Job(question, options, source, _saved_table(job, model, folder), _description(job, model, question), former)
+    options, about = {name: table[name] for name in OPTION_TABLES if name in table}, About(model)
+    lines = description(job, about, question)
+    return Job(question, options, source, _saved_table(job, model, folder), lines, about, *former)
 
 
-def load_job(name_or_path: str | Path) -> Job:
-    """Read a job file, or a shipped system by its name."""
+def load_job(name_or_path: str | Path, *, temperature: str | None = None, solvent: str | None = None) -> Job:
+    """Read a job file, or a shipped system by its name. A `temperature` or a `solvent` takes the place of the job's."""
     source = find_job(name_or_path)
-    return parse_job(read_table(source), source)
+    return parse_job(under_conditions(read_table(source), temperature, solvent), source)

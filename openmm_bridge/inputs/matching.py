@@ -1,4 +1,4 @@
-"""Pairing the atoms of two structures by residue and name, and checking that they are one molecule."""
+"""Pairing the atoms of two structures, and checking that they are one molecule."""
 
 import itertools
 from collections import Counter
@@ -11,7 +11,8 @@ from openmm import app
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs.connectivity import separations
-from openmm_bridge.inputs.structure import Structure
+from openmm_bridge.inputs.isomorphism import match_by_bonds
+from openmm_bridge.inputs.structure import Structure, formula_of
 from openmm_bridge.molecule.symmetry import renamings
 
 ADD_HYDROGENS = "Add hydrogens to both structures alike, for example with PDBFixer or OpenMM's Modeller.addHydrogens."
@@ -38,8 +39,30 @@ def _sequence(structure: Structure) -> str:
     return " ".join(words if len(words) <= 12 else [*words[:6], "...", *words[-5:]])
 
 
+def refuse_loose_hydrogens(structure: Structure) -> None:
+    for index, atom in enumerate(structure.atoms):
+        if atom.is_hydrogen and not structure.graph.degree[index]:
+            raise InputError(f"{atom} in {structure.path} is bonded to nothing: it lies too far from every atom.")
+
+
 def match_atoms(reference: Structure, other: Structure) -> list[int]:
-    """For each atom of `reference`, the index of the same atom in `other`."""
+    """For each atom of `reference`, the index of the same atom in `other`: by name where that fits, else by bonds."""
+    try:
+        return _match_by_name(reference, other)
+    except InputError:
+        if (order := match_by_bonds(reference, other)) is not None:
+            return order
+        refuse_loose_hydrogens(reference)
+        refuse_loose_hydrogens(other)
+        counts = [Counter(atom.element for atom in structure.atoms) for structure in (reference, other)]
+        names = [{atom.name for atom in structure.atoms if atom.is_heavy} for structure in (reference, other)]
+        if counts[0] != counts[1] and names[0] != names[1] and min(len(reference.residues), len(other.residues)) == 1:
+            formulas = " against ".join(map(formula_of, (reference.atoms, other.atoms)))
+            raise InputError(f"{reference.path} and {other.path} hold different molecules: {formulas}.") from None
+        raise
+
+
+def _match_by_name(reference: Structure, other: Structure) -> list[int]:
     differ = f"{reference.path} and {other.path} hold different molecules"
     if len(reference.residues) != len(other.residues):
         raise InputError(
@@ -57,7 +80,7 @@ def match_atoms(reference: Structure, other: Structure) -> list[int]:
         role, where, short, full = min(lacking, key=lambda entry: "hydrogen" in entry[0])
         if "hydrogen" in role:
             raise InputError(f"In {short.path}, {where} lacks {role} that {full.path} has. {ADD_HYDROGENS}")
-        raise InputError(f"{differ}, or name their atoms differently: in {short.path}, {where} lacks {role}.")
+        raise InputError(f"{differ}: in {short.path}, {where} lacks {role}.")
     order = np.array(other.canonical_order)[np.argsort(reference.canonical_order)].tolist()
     for bond in nx.symmetric_difference(reference.graph, other.reordered(order).graph).edges:
         first, second = (reference.atoms[index] for index in bond)

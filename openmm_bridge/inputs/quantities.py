@@ -30,6 +30,8 @@ class Dimension:
         if not match[2]:
             raise InputError(f'{name} = {value!r} needs a unit: write it like "{self.example}".')
         written = "".join(match[2].split())
+        if self.base == unit.kelvin and written in ("°c", "c", "degc", "celsius"):
+            return unit.Quantity(round(float(match[1]) + 273.15, 9), self.base)
         for names, size in self.spellings.items():
             if any(written in (known, f"{known}s" if len(known) > 2 else known) for known in names.split()):
                 return unit.Quantity(float(match[1]) * size, self.base)

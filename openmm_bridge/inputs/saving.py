@@ -1,5 +1,6 @@
 """Writing a job into a folder together with the files that it needs."""
 
+import io
 import itertools
 import tomllib
 from collections.abc import Iterator
@@ -8,8 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
+from openmm import app, unit
 
+from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
+from openmm_bridge.inputs.locate import stem_of
 from openmm_bridge.store import atomic
 
 HEADER = "# Written by openmm-bridge, with every default spelled out. Edit it and run it like any other job file.\n"
@@ -31,7 +35,9 @@ class InputFile:
 
     def place(self, folder: Path) -> str:
         """The name of this content within `folder`, writing a copy if need be. No other file is replaced."""
-        copies = (f"{self.path.stem}{f'-{n}' if n > 1 else ''}{self.path.suffix}" for n in itertools.count(1))
+        stem = stem_of(self.path)
+        suffix = self.path.name.removeprefix(stem)
+        copies = (f"{stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in itertools.count(1))
         target = next(path for name in copies if not (path := folder / "inputs" / name).exists() or self._is(path))
         if not target.exists():
             with atomic(target) as scratch:
@@ -40,6 +46,13 @@ class InputFile:
 
     def _is(self, path: Path) -> bool:
         return path.is_file() and path.read_bytes() == self.content
+
+
+def structure_text(topology: app.Topology, x: Array, writer: Any = app.PDBFile) -> str:
+    """A PDB or PDBx file of positions in nm. It has no date, so it is the same whenever it is made."""
+    text = io.StringIO()
+    writer.writeFile(topology, x * unit.nanometer, text, keepIds=True)
+    return "".join(line for line in text.getvalue().splitlines(True) if "CREATED WITH OPENMM" not in line.upper())
 
 
 def _placed(value: Any, folder: Path) -> Any:

@@ -8,6 +8,8 @@ from openmm_bridge.validation import Table
 
 OPTION_TABLES = ("training", "sampling", "ensemble", "network")
 MAX_STATES = 64
+ANY_SOURCE = ("name", "origin", "solvent")  # keys of [system]
+CONTINUUM = ("implicit_solvent", "salt", "solute_dielectric", "solvent_dielectric")
 
 
 def _word(value: Any) -> Any:
@@ -17,15 +19,22 @@ def _word(value: Any) -> Any:
 Word = BeforeValidator(_word)  # "HBonds" and "h-bonds" are "hbonds"
 Measure = str | float  # a bare number passes here, so that the message about it can name the unit it needs
 Atoms = list[StrictInt | str]
+Files = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)]
 Dielectric = Annotated[float, Field(ge=1, allow_inf_nan=False)]
 
 
 class SystemTable(Table):
-    forcefield: (
-        Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)] | None
-    ) = None
+    name: str | None = None  # of the molecule
+    forcefield: Files | None = None
+    smirnoff: str | None = None
     xml: str | None = None
     prmtop: str | None = None
+    top: str | None = None
+    psf: str | None = None
+    parameters: Files | None = None  # of a psf
+    atoms: str | None = None  # a structure that lists the atoms of `xml` in order
+    origin: str | None = None  # what the parameters are called
+    solvent: str | None = None
     constraints: Annotated[Literal["none", "hbonds", "allbonds", "hangles"], Word] | None = None
     hydrogen_mass: Measure | None = None
     implicit_solvent: Annotated[Literal["hct", "obc1", "obc2", "gbn", "gbn2"], Word] | None = None
@@ -37,12 +46,23 @@ class SystemTable(Table):
     ) = None
     cutoff: Measure | None = None
 
+    @property
+    def source(self) -> str:
+        return self.only_one("forcefield", "smirnoff", "prmtop", "top", "psf", "xml")
+
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if self.only_one("forcefield", "xml", "prmtop") == "xml" and (
-            others := sorted(self.model_fields_set - {"xml"})
-        ):
+    def _keys_fit(self) -> Self:
+        source, given = self.source, self.given(*type(self).model_fields)
+        if source == "xml" and (others := [key for key in given if key not in ("xml", "atoms", *ANY_SOURCE)]):
             raise ValueError(f"{others[0]} cannot be used with xml, because a saved System already fixes it.")
+        if (source == "psf") != (self.parameters is not None):
+            raise ValueError("a psf and its parameters go together.")
+        if source != "xml" and self.atoms is not None:
+            raise ValueError("only xml takes atoms.")
+        if (keys := self.given(*CONTINUUM)) and (self.solvent or source in ("smirnoff", "top", "psf")):
+            raise ValueError(f'{keys[0]} cannot be used here: give only a solvent by name, as in solvent = "water".')
+        if source == "smirnoff" and (keys := self.given("nonbonded", "cutoff")):
+            raise ValueError(f"{keys[0]} cannot be used with smirnoff, which is for one molecule without a cutoff.")
         return self
 
 

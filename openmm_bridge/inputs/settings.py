@@ -49,6 +49,13 @@ def _kappa(salt: Any, dielectric: float, temperature: float) -> float:
     return 7.3 * 50.33355 * math.sqrt(molar / dielectric / temperature)
 
 
+def hydrogen_mass_of(table: SystemTable) -> unit.Quantity:
+    mass = quantities.MASS.parse(table.hydrogen_mass, "system.hydrogen_mass")
+    if not 1 <= mass.value_in_unit(unit.dalton) <= 4.1:
+        raise InputError(f"system.hydrogen_mass = {table.hydrogen_mass!r} must be between 1 and 4.1 amu.")
+    return mass
+
+
 def system_arguments(table: SystemTable, start: Structure, temperature: float) -> dict[str, Any]:
     """The arguments that force fields and prmtop files share, for a table with its defaults."""
     arguments = {
@@ -65,10 +72,7 @@ def system_arguments(table: SystemTable, start: Structure, temperature: float) -
             )
         arguments["nonbondedCutoff"] = cutoff * unit.nanometer
     if table.hydrogen_mass is not None:
-        mass = quantities.MASS.parse(table.hydrogen_mass, "system.hydrogen_mass")
-        if not 1 <= mass.value_in_unit(unit.dalton) <= 4.1:
-            raise InputError(f"system.hydrogen_mass = {table.hydrogen_mass!r} must be between 1 and 4.1 amu.")
-        arguments["hydrogenMass"] = mass
+        arguments["hydrogenMass"] = hydrogen_mass_of(table)
     if table.solute_dielectric is not None:
         arguments["soluteDielectric"] = table.solute_dielectric
     if table.solvent_dielectric is not None:

@@ -1,11 +1,12 @@
 """A structure as its file lists it, and the one order of its atoms that does not depend on that listing."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import networkx as nx
 from openmm import Vec3, app, unit
@@ -54,6 +55,13 @@ class Atom:
         return f"{self.name} of {self.residue}"
 
 
+def formula_of(atoms: Sequence[Atom]) -> str:
+    """In Hill's order."""
+    counts = Counter(atom.element.symbol for atom in atoms if atom.element)
+    symbols = sorted(counts, key=lambda symbol: (symbol != "C", symbol != "H", symbol))
+    return "".join(f"{symbol}{counts[symbol] if counts[symbol] > 1 else ''}" for symbol in symbols)
+
+
 def standard_name(residue: str, name: str) -> str:
     """The name that OpenMM gives an atom when it reads a PDB file, with a leading digit moved to the end."""
     app.PDBFile._loadNameReplacementTables()
@@ -78,6 +86,13 @@ class Structure:
     positions: Array
     graph: nx.Graph
     box: Array | None
+    notes: Sequence[str] = ()  # on how the file was read
+    molecule: Any = None  # as RDKit read it, if it did
+
+    @property
+    def cell(self) -> Array | None:
+        """The box, if a molecule can be split across it. A placeholder of 1 Å is narrower than its bonds."""
+        return self.box if self.box is not None and self.box.diagonal().min() > 1 else None
 
     def parent(self, index: int) -> int:
         """The heavy atom that carries a hydrogen; any other atom is its own parent."""
@@ -110,7 +125,9 @@ class Structure:
     def reordered(self, order: Sequence[int]) -> "Structure":
         """The structure made of the given atoms, in that order."""
         graph = nx.relabel_nodes(self.graph.subgraph(order), {old: new for new, old in enumerate(order)})
-        return Structure(self.path, [self.atoms[i] for i in order], self.positions[list(order)], graph, self.box)
+        return Structure(
+            self.path, [self.atoms[i] for i in order], self.positions[list(order)], graph, self.box, self.notes
+        )
 
     def topology(self) -> app.Topology:
         """The same atoms for OpenMM, which needs each residue's atoms to be listed together."""

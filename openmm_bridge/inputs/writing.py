@@ -1,6 +1,6 @@
 """A Transition as a job that needs nothing but its own files."""
 
-import io
+import copy
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -8,27 +8,23 @@ from typing import Any
 
 import numpy as np
 import openmm
-from openmm import app, unit
+from openmm import unit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.inputs.about import About
 from openmm_bridge.inputs.job import KINDS, Job, parse_job
+from openmm_bridge.inputs.saving import structure_text
+from openmm_bridge.inputs.solvents import has_implicit_solvent
 from openmm_bridge.transition import Transition
 from openmm_bridge.variables.kinds import RMSD, Pucker, Variable
-
-
-def structure_text(topology: app.Topology, x: Array, writer: Any = app.PDBFile) -> str:
-    """A PDB or PDBx file of positions in nm. It has no date, so it is the same whenever it is made."""
-    text = io.StringIO()
-    writer.writeFile(topology, x * unit.nanometer, text, keepIds=True)
-    return "".join(line for line in text.getvalue().splitlines(True) if "CREATED WITH OPENMM" not in line.upper())
 
 
 def _measure(variable: Variable, value: float) -> str:
     return f"{np.degrees(value):.6g} deg" if variable.unit == unit.radian else f"{value:.6g} nm"
 
 
-def job_of(transition: Transition) -> Job:
-    """The job of a transition whose variables are of the kinds that a job file has."""
+def job_of(transition: Transition, about: About) -> Job:
+    """The job of a transition whose variables are of the kinds that a job file has. `about` is its system's."""
     bath, variables = transition.bath, transition.space.variables
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -50,7 +46,13 @@ def job_of(transition: Transition) -> Job:
                 variables[column].name: [_measure(variables[column], end) for end in (low, low + width)]
                 for column, (low, width) in region.bounds.items()
             }
-        Path(scratch, "system.xml").write_text(openmm.XmlSerializer.serialize(transition.system), encoding="utf-8")
+        names = {"name": about.name, "origin": about.force_field}
+        system = copy.deepcopy(transition.system)
+        if solvent := about.model.table.solvent:
+            names["solvent"] = solvent
+            if has_implicit_solvent(system):
+                system.removeForce(system.getNumForces() - 1)  # a solvent by name is the last to be added
+        Path(scratch, "system.xml").write_text(openmm.XmlSerializer.serialize(system), encoding="utf-8")
         dynamics = {
             "temperature": f"{bath.temperature!r} K",
             "friction": f"{bath.friction!r} /ps",
@@ -58,7 +60,7 @@ def job_of(transition: Transition) -> Job:
             "engine": transition.engine_choice,
         }
         table = {
-            "system": {"xml": "system.xml"},
+            "system": {"xml": "system.xml", **names},
             "dynamics": dynamics | ({"platform": transition.platform} if transition.platform else {}),
             "variables": {variable.name: entry(column, variable) for column, variable in enumerate(variables)},
             "states": states,

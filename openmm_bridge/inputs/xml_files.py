@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import openmm
 from openmm import app
 
 from openmm_bridge.errors import InputError
-from openmm_bridge.inputs.locate import read_text
-from openmm_bridge.inputs.readers import reading
+from openmm_bridge.inputs.locate import read_text, reading
 
 BUNDLED = Path(app.__file__).resolve().parent / "data"
+_CAP_PATCHES = ("ACE", "CT3")
 _FORCES_WITH_CODE = ("PythonForce", "TorchForce")
 
 
@@ -91,11 +92,26 @@ def find_forcefield_files(names: Sequence[str], folder: Path) -> list[ForceField
     return list(files.values())
 
 
+def _as_residue(patch: Any) -> Any:
+    """The template of the atoms that a patch adds."""
+    template = app.ForceField._TemplateData(f"{patch.name} cap")
+    for atom in patch.addedAtoms[0]:
+        template.addAtom(app.ForceField._TemplateAtomData(atom.name, atom.type, atom.element, atom.parameters))
+    for bond in patch.addedBonds:
+        own = [atom.name for atom in bond if atom.name in template.atomIndices]
+        (template.addBondByName if len(own) == 2 else template.addExternalBondByName)(*own)
+    return template
+
+
 @lru_cache(maxsize=4)
-def load_forcefield(*files: ForceFieldFile) -> app.ForceField:
+def load_forcefield(*files: ForceFieldFile, caps: bool = False) -> app.ForceField:
+    """With `caps`, CHARMM's patches for the two caps become residues of their own."""
     try:
-        return app.ForceField(*(str(file.path) if file.xml is None else io.BytesIO(file.xml) for file in files))
+        forcefield = app.ForceField(*(str(file.path) if file.xml is None else io.BytesIO(file.xml) for file in files))
     except Exception as error:  # OpenMM raises every type here
         raise InputError(
             f"The force field {', '.join(file.name for file in files)} cannot be loaded: {error!r}"
         ) from error
+    for name in (name for name in _CAP_PATCHES if caps and name in forcefield._patches):
+        forcefield.registerResidueTemplate(_as_residue(forcefield._patches[name]))
+    return forcefield

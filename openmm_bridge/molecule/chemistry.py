@@ -101,7 +101,8 @@ class Molecule:
         return near, far
 
     def _heaviest_branch(self, centre: int, branches: set[int]) -> int:
-        return max(branches, key=lambda atom: (sum(self.numbers[a] for a in beyond(self.graph, centre, atom)), -atom))
+        weights = {atom: sum(self.numbers[other] for other in beyond(self.graph, centre, atom)) for atom in branches}
+        return max(branches, key=lambda atom: (weights[atom], self.numbers[atom], -atom))
 
     @cached_property
     def rotors(self) -> list[Rotor]:

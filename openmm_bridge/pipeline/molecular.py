@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -17,13 +17,15 @@ from openmm_bridge.files.folder import NETWORK, SLOWEST, SUMMARY, RunFolder
 from openmm_bridge.files.joined import JoinedStore
 from openmm_bridge.files.network import remove_network, write_network
 from openmm_bridge.files.trajectories import write_paths, write_structures
-from openmm_bridge.inputs.job import load_job
+from openmm_bridge.inputs.job import Job, load_job
 from openmm_bridge.inputs.writing import job_of
 from openmm_bridge.kinetics.checks import EnsembleNotConvergedError
-from openmm_bridge.molecular_system import MolecularSystem
+from openmm_bridge.kinetics.estimators import Rate
+from openmm_bridge.network.change import change_of
 from openmm_bridge.network.two_states import Ensemble, exact_ensemble, slowest_ensemble, train
 from openmm_bridge.network.whole import WholeNetwork, whole_network
 from openmm_bridge.pipeline import resources, summary
+from openmm_bridge.pipeline.series import measure_series
 from openmm_bridge.settings import StageSettings
 from openmm_bridge.store import atomic, is_whole, nest, write_record
 from openmm_bridge.transition import Transition
@@ -36,7 +38,7 @@ _ENSEMBLE_FILES = ("paths.h5", "paths.csv", "free_energy.npz", "transition_state
 def _no_rate(error: NotConvergedError) -> dict[str, Any]:
     """The sections of the summary after a failure."""
     checks = summary.of_checks(error.checks) if isinstance(error, EnsembleNotConvergedError) else None
-    return {"ensemble": None, "rate": None, "reverse_rate": None, "checks": checks}
+    return {"ensemble": None, "rate": None, "reverse_rate": None, "series": None, "checks": checks}
 
 
 class MolecularRun:
@@ -44,7 +46,7 @@ class MolecularRun:
 
     def __init__(
         self,
-        system: MolecularSystem,
+        job: Job,
         settings: StageSettings,
         slower_than: float | None,
         seed: int,
@@ -52,7 +54,7 @@ class MolecularRun:
         workplace: Workplace,
         say: Callable[[str], None],
     ) -> None:
-        self.system, self.settings, self.slower_than = system, settings, slower_than
+        self.system, self.about, self.settings, self.slower_than = job.system, job.about, settings, slower_than
         self.seed, self.folder, self.say = seed, folder, say
         self.store = JoinedStore(folder.store().folder)
         self.workplace = replace(workplace, store=self.store)
@@ -61,7 +63,7 @@ class MolecularRun:
 
     def _record(self, stage: str, problems: list[str], **sections: Any) -> None:
         began, self.began = self.began, time.monotonic()
-        self.folder.record(stage, self.began - began, problems, **sections)
+        self.folder.record(stage, self.began - began, problems, molecule=summary.of_molecule(self.about), **sections)
 
     def check_fit(self, stages: tuple[str, ...], horizon: float | None) -> None:
         """Refuse `stages` if this machine cannot hold them at this horizon."""
@@ -88,7 +90,7 @@ class MolecularRun:
         if step is None:
             return None
         if self.folder.earlier(SLOWEST, None) is None or not (folder / "job.toml").exists():
-            job_of(whole.transition_of(step)).save(folder)
+            job_of(whole.transition_of(step), self.about).save(folder)
         transition = load_job(folder / "job.toml").transition
         if self.folder.earlier(SLOWEST, transition.fingerprint()) != transition.fingerprint():
             raise InputError(f"{folder} is no longer the job that was run there. Undo the changes to it.")
@@ -114,7 +116,8 @@ class MolecularRun:
                 f"Training stalled: at best {control.best_hits:.0%} of controlled paths reach "
                 f"{transition.end.name} within {control.horizon:g} ps. The exact paths do not depend on that."
             )
-        self._record("train", problems, job=summary.of_system(transition), training=summary.of_control(control))
+        question = {"job": summary.of_system(transition), "change": asdict(change_of(transition))}
+        self._record("train", problems, **question, training=summary.of_control(control))
         return control
 
     def sample(self, control: Control) -> ControlledPaths:
@@ -182,3 +185,12 @@ class MolecularRun:
         self.folder.remember(paths=settings.n_paths, precision=settings.precision)
         self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **summary.of_ensemble(ensemble))
         return ensemble
+
+    def series(self, temperatures: Sequence[float], rate: Rate, controlled: ControlledPaths) -> None:
+        """Add the rates at further temperatures."""
+        job = self.folder.path / SLOWEST / "job.toml" if self.whole else self.folder.job
+        self.folder.remember(temperatures=list(temperatures))
+        section, problems = measure_series(
+            job, rate, temperatures, controlled, self.settings.ensemble, self.seed, self.workplace
+        )
+        self._record("series", problems, series=section)

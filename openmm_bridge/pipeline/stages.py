@@ -1,12 +1,13 @@
 """Running a job's stages into a folder. Each stage resumes from what the folder holds."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from openmm import unit
 
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths
@@ -28,6 +29,7 @@ from openmm_bridge.sde.job import SdeJob
 from openmm_bridge.settings import STAGES, StageSettings
 from openmm_bridge.store import is_whole
 from openmm_bridge.transition import Transition
+from openmm_bridge.units import positive
 from openmm_bridge.workers import Workplace, limited_to
 
 
@@ -42,6 +44,7 @@ class Request:
     precision: float | None = None
     control: Path | None = None  # a saved control to use in place of training
     slower_than: str | None = None  # such as "40 ps": wells that interconvert faster are one state of a network
+    further_temperatures: Sequence[str] = ()  # such as "350 K": with the job's own, they make a series
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -99,6 +102,15 @@ def _slower_than(request: Request, settings: StageSettings, folder: RunFolder) -
     return threshold_in_ps(quantities.DURATION.parse(text, "slower_than"))
 
 
+def _temperatures(job: Job, request: Request, folder: RunFolder) -> list[float]:
+    """Those of the series, in K, apart from the job's own."""
+    given = (quantities.TEMPERATURE.parse(text, "temperature") for text in request.further_temperatures)
+    further = [*folder.earlier("temperatures", []), *(positive(each, unit.kelvin, "temperature") for each in given)]
+    if request.further_temperatures and request.last_stage != STAGES[-1]:
+        raise InputError("Several temperatures make a series of rates, which needs `run` or `ensemble`.")
+    return [kelvin for kelvin in dict.fromkeys(further) if kelvin != job.system.bath.temperature]
+
+
 def _identity(job: Job, settings: StageSettings, request: Request, folder: RunFolder) -> dict[str, Any]:
     """What must stay the same for a run to go on in its folder."""
     identity = {
@@ -124,10 +136,10 @@ def _run_molecule(
         say("Note: This run keeps the impropers that it began with, which follow the sorted atoms and not your file.")
     system, settings = job.system, _settings(job, request, folder)
     given = Control.load(request.control, job.transition) if request.control else None
-    identity = _identity(job, settings, request, folder)
+    identity, temperatures = _identity(job, settings, request, folder), _temperatures(job, request, folder)
     stages = request.stages[1:] if given or is_whole(folder.path / "control.npz") else request.stages
     horizon, slower_than = given.horizon if given else None, _slower_than(request, settings, folder)
-    run = MolecularRun(system, settings, slower_than, identity["seed"], folder, workplace, say)
+    run = MolecularRun(job, settings, slower_than, identity["seed"], folder, workplace, say)
     run.check_fit(stages, horizon)
     with folder.claimed(identity):
         _save_job(job, folder, say)
@@ -146,6 +158,8 @@ def _run_molecule(
             run.check_fit(request.stages[1:], control.horizon)
             controlled = run.sample(control) if "sample" in request.stages else None
             ensemble = run.ensemble(transition, controlled) if controlled and "ensemble" in request.stages else None
+            if temperatures and controlled and ensemble:
+                run.series(temperatures, ensemble.rate, controlled)
         write_report(folder.path)
     network = whole.network if whole else ensemble.network if ensemble else None
     return Results(folder.summary, folder.problems, control, controlled, ensemble, network)
@@ -154,8 +168,14 @@ def _run_molecule(
 def _run_sde(
     job: SdeJob, folder: RunFolder, request: Request, workplace: Workplace, say: Callable[[str], None]
 ) -> Results:
-    if request.control or request.precision or request.slower_than or not request.stages:
-        raise InputError("--control, --precision and networks apply to molecules, not to an SDE job.")
+    if (
+        request.control
+        or request.precision
+        or request.slower_than
+        or request.further_temperatures
+        or not request.stages
+    ):
+        raise InputError("--control, --precision, temperatures and networks apply to molecules, not to an SDE job.")
     seed, stages = _seed(request, folder), request.stages[:2]
     count = max(request.controlled_paths or request.paths or job.n_paths, folder.earlier("paths", 0))
     check_fit(sde_needs(job, count, workplace.threads), folder.path)

@@ -10,8 +10,10 @@ from openmm import unit
 
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths
+from openmm_bridge.inputs.about import About
+from openmm_bridge.kinetics import eyring
 from openmm_bridge.kinetics.checks import Check
-from openmm_bridge.kinetics.estimators import Rate
+from openmm_bridge.kinetics.estimators import Estimate, Rate
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.result import MEASURED, Network
 from openmm_bridge.network.two_states import Ensemble
@@ -39,6 +41,19 @@ def of_system(system: MolecularSystem) -> dict[str, Any]:
     }
 
 
+def of_molecule(about: About) -> dict[str, Any]:
+    mapped, atoms = about.smiles(mapped=True), list(about.model.topology.atoms())
+    return {
+        "name": about.name,
+        "formula": about.formula,
+        "smiles": about.smiles(),
+        "force_field": about.force_field,
+        "solvent": about.solvent,
+        "mapped_smiles": mapped,
+        "atom_names": [atom.name for atom in atoms[: max(about.particles) + 1]] if mapped else [],
+    }
+
+
 def of_control(control: Control) -> dict[str, Any]:
     return {"horizon_ps": control.horizon, "history": control.history, "reviews": control.reviews}
 
@@ -60,6 +75,18 @@ def of_rate(rate: Rate) -> dict[str, Any]:
         "mfpt_ns": rate.mean_wait.value,
         "mfpt_standard_error_ns": rate.mean_wait.standard_error,
         "mfpt_interval_95_ns": rate.mean_wait.interval(rate.groups),
+    }
+
+
+def _with_barrier(rate: Rate, reverse: Rate, temperature: float) -> dict[str, Any]:
+    barrier = eyring.barrier(Estimate(rate.per_second, rate.standard_error), temperature)
+    half_life = eyring.half_life(rate.mean_wait, reverse.mean_wait)
+    return of_rate(rate) | {
+        "barrier_kcal_per_mol": barrier.value / eyring.KCAL,
+        "barrier_kj_per_mol": barrier.value,
+        "barrier_standard_error_kj_per_mol": barrier.standard_error,
+        "half_life_s": 1e-9 * half_life.value,
+        "half_life_standard_error_s": 1e-9 * half_life.standard_error,
     }
 
 
@@ -107,6 +134,7 @@ def of_network(network: Network) -> dict[str, Any]:
 
 def of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
     """The sections of the summary that the ensemble stage fills."""
+    temperature = ensemble.transition.bath.temperature
     channels = [
         {"centre": c.centre, "share": asdict(c.share), "duration_ps": asdict(c.duration)} for c in ensemble.channels
     ]
@@ -123,8 +151,8 @@ def of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
             "step": ensemble.step,
             "history": [{"batches": batches, **of_rate(rate)} for batches, rate in ensemble.history],
         },
-        "rate": of_rate(ensemble.rate),
-        "reverse_rate": of_rate(ensemble.reverse_rate),
+        "rate": _with_barrier(ensemble.rate, ensemble.reverse_rate, temperature),
+        "reverse_rate": _with_barrier(ensemble.reverse_rate, ensemble.rate, temperature),
         "checks": of_checks(ensemble.checks),
         "held": [asdict(motion) for motion in ensemble.held],
         "network": ensemble.network and of_network(ensemble.network),

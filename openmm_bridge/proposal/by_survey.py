@@ -8,6 +8,7 @@ import numpy as np
 from openmm import unit
 
 from openmm_bridge.errors import InputError
+from openmm_bridge.inputs.about import About
 from openmm_bridge.inputs.job import Job
 from openmm_bridge.inputs.writing import job_of
 from openmm_bridge.molecular_system import MolecularSystem
@@ -36,7 +37,7 @@ def job_by_survey(paths: Sequence[Path], undecided: UndecidedError, seed: int) -
         )
     slowest = max(times, key=times.__getitem__)
     partition = Partition(system, [Factor.of_motion(survey, slowest)])
-    job = job_of(partition.transition(0, wells[slowest].tolist(), structures, []))
+    job = job_of(partition.transition(0, wells[slowest].tolist(), structures, []), About(model))
     others = [profile.motion.name for profile, time in times.items() if time and profile is not slowest]
     account = (
         f"{paths[0]} and {paths[1]} can each settle in several conformers. The job holds a typical one of each, and "

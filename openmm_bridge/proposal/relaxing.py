@@ -8,8 +8,9 @@ import numpy as np
 from openmm import app
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.inputs.locate import kind_of, stem_of
 from openmm_bridge.inputs.readers import PDBX_SUFFIXES
-from openmm_bridge.inputs.writing import structure_text
+from openmm_bridge.inputs.saving import structure_text
 from openmm_bridge.proposal.basins import Arc
 from openmm_bridge.proposal.runs import Runs, Trace
 from openmm_bridge.proposal.torsions import Kind
@@ -50,8 +51,8 @@ def relaxed(runs: Runs, n: int) -> Array:
 
 def write_relaxed(runs: Runs, n: int, source: Path, folder: Path) -> Path:
     """Write structure `n` relaxed, with its atoms in the System's order, and return the path."""
-    writer, suffix = (app.PDBxFile, ".cif") if source.suffix.lower() in PDBX_SUFFIXES else (app.PDBFile, ".pdb")
-    path = folder / f"{source.stem}-relaxed{suffix}"
+    writer, suffix = (app.PDBxFile, ".cif") if kind_of(source) in PDBX_SUFFIXES else (app.PDBFile, ".pdb")
+    path = folder / f"{stem_of(source)}-relaxed{suffix}"
     if path.exists():  # the two files have one name
         path = path.with_stem(f"{path.stem}-2")
     path.write_text(structure_text(runs.pair.model.topology, relaxed(runs, n), writer), encoding="utf-8")

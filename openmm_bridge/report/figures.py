@@ -13,6 +13,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from openmm_bridge.dynamics.langevin import BOLTZMANN
+from openmm_bridge.kinetics.eyring import ATTEMPTS, KCAL
 from openmm_bridge.report.paths import Sample
 
 INK, MUTED = "#1c2733", "#66727f"
@@ -138,6 +140,21 @@ def rate_history(history: list[dict[str, Any]]) -> Figure:
         xlabel="Batches", ylabel=f"Rate ({power_of_ten(power)} /s)", ylim=(0, min(1.15 * high.max(), 3 * high[-1]))
     )
     axes.locator_params("x", integer=True)
+    return figure
+
+
+def eyring_plot(series: dict[str, Any]) -> Figure:
+    """ln(k/T) against 1000/T, with the fitted line."""
+    figure, (axes,) = panels(1, 3.2)
+    kelvin, rates = np.array(series["temperatures_kelvin"]), np.array(series["per_second"])
+    ends = np.array([0.98 * kelvin.min(), 1.02 * kelvin.max()])
+    barriers = KCAL * (series["enthalpy_kcal_per_mol"] - 1e-3 * ends * series["entropy_cal_per_mol_kelvin"])
+    axes.plot(1e3 / ends, math.log(ATTEMPTS) - barriers / (BOLTZMANN * ends), color=MUTED, linewidth=1)
+    axes.errorbar(1e3 / kelvin, np.log(rates / kelvin), series["standard_errors"] / rates, fmt="o", color=CHANNELS[0])
+    for temperature, rate in zip(kelvin, rates, strict=True):
+        place = 1e3 / temperature, math.log(rate / temperature)
+        axes.annotate(f"{temperature:g} K", place, (6, 4), textcoords="offset points", color=MUTED)
+    axes.set(xlabel="1000 K / T", ylabel="ln(k / T), with k per second and T in K")
     return figure
 
 

@@ -14,8 +14,8 @@ from scipy.spatial.transform import Rotation
 from openmm_bridge.arrays import Array
 from openmm_bridge.network.lumping import main_edges
 from openmm_bridge.report.figures import CHANNELS, INK, MUTED, WIDTH, panels
+from openmm_bridge.report.numbers import time_text
 from openmm_bridge.report.paths import Axis, widest_view
-from openmm_bridge.report.verdict import time_text
 from openmm_bridge.store import Record
 
 DRAWN_STATES, DRAWN_EDGES = 12, 9

@@ -14,10 +14,13 @@ from openmm_bridge.files.folder import NETWORK, write_text
 from openmm_bridge.files.network import DRAWING
 from openmm_bridge.files.reading import SavedRun
 from openmm_bridge.report import figures
+from openmm_bridge.report.answer import Answer, conditions
+from openmm_bridge.report.drawing import drawing
 from openmm_bridge.report.figures_network import NetworkDrawing
 from openmm_bridge.report.figures_paths import Landscape
+from openmm_bridge.report.numbers import time_text
 from openmm_bridge.report.paths import Axis, Sample, edge_clips, molecule, sample_bridges, sample_paths
-from openmm_bridge.report.verdict import findings, motion_time, relaxation_times, time_text
+from openmm_bridge.report.verdict import details, motion_time, relaxation_times
 from openmm_bridge.store import atomic, read_record
 
 SDE_DIMENSIONS = 6  # that the player shows
@@ -99,11 +102,18 @@ def _molecule_parts(run: SavedRun, notes: list[str]) -> Parts:
 
 def _network_figures(run: SavedRun, notes: list[str]) -> dict[str, Figure | None]:
     try:
-        drawing = NetworkDrawing(run.summary["network"], read_record(run.path / NETWORK / DRAWING))
+        network = NetworkDrawing(run.summary["network"], read_record(run.path / NETWORK / DRAWING))
     except InputError as error:
         notes.append(f"The network is not drawn. {error}")
         return {}
-    return {"network": drawing.graph(), "edges": drawing.paths()}
+    return {"network": network.graph(), "edges": network.paths()}
+
+
+def _drawing(summary: dict[str, Any]) -> str | None:
+    molecule = summary.get("molecule", {})
+    return molecule.get("mapped_smiles") and drawing(
+        molecule["mapped_smiles"], summary.get("change"), molecule["atom_names"]
+    )
 
 
 def _sde_parts(run: SavedRun, notes: list[str]) -> Parts:
@@ -153,6 +163,8 @@ def write_report(folder: Path | str, picture: Path | str | None = None) -> Path:
             drawn["training"] = figures.training(training["history"], training["reviews"])
         if "rate" in summary and len(history := summary["ensemble"]["history"]) > 1:
             drawn["history"] = figures.rate_history(history)
+        if "series" in summary:
+            drawn["eyring"] = figures.eyring_plot(summary["series"])
         images = {name: figures.embedded(figure) for name, figure in drawn.items() if figure is not None}
     problems = [problem for problems in summary["problems"].values() for problem in problems]
     values |= {
@@ -161,7 +173,10 @@ def write_report(folder: Path | str, picture: Path | str | None = None) -> Path:
         "axes": [Axis.of(variable) for variable in summary.get("job", {}).get("variables", [])],
         "verdict": _verdict(run, problems),
         "problems": problems,
-        "findings": findings(summary),
+        "findings": details(summary),
+        "answer": Answer(summary) if "rate" in summary else None,
+        "conditions": conditions(summary) if run.is_molecule else [],
+        "drawing": _drawing(summary),
         "notes": notes,
         "images": images,
     }

@@ -5,23 +5,14 @@ from itertools import takewhile
 from typing import Any
 
 from openmm_bridge.network.result import MEASURED
+from openmm_bridge.report.answer import Answer, conditions
+from openmm_bridge.report.numbers import measured, time_text
 
 LISTED = 8  # of any kind of thing
 
 
-def time_text(nanoseconds: float, digits: int = 3) -> str:
-    nanoseconds = float(f"{nanoseconds:.{digits}g}")
-    for name, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0)):
-        if nanoseconds >= size:
-            return f"{nanoseconds / size:.3g} {name}"
-    return f"{nanoseconds * 1e3:.3g} ps"
-
-
 def _measured(estimate: dict[str, float]) -> str:
-    """A value and its standard error, both to the error's second digit."""
-    value, error = estimate["value"], estimate["standard_error"]
-    digits = max(0, 1 - math.floor(math.log10(error))) if error > 0 else 3
-    return f"{value:.{digits}f} ± {error:.{digits}f}"
+    return measured(estimate["value"], estimate["standard_error"])
 
 
 def _rate(rate: dict[str, Any]) -> str:
@@ -77,11 +68,29 @@ def _held(motion: dict[str, Any]) -> str:
     return f"{motion['name']} {motion['well']}{lifetime}"
 
 
-def findings(summary: dict[str, Any]) -> list[str]:
-    """One line for each result that the run supports."""
-    lines = _network(summary["network"]) if "network" in summary else []
-    if held := summary.get("held"):
-        lines.append(f"Held as in the structure: {_listed(list(map(_held, held)))}")
+def _mechanism(summary: dict[str, Any]) -> list[str]:
+    ensemble, job = summary["ensemble"], summary["job"]
+    start, end = (state["name"] for state in job["states"])
+    lines = [
+        f"Rate {start} → {end}: {_rate(summary['rate'])}",
+        f"Rate {end} → {start}: {_rate(summary['reverse_rate'])}",
+        f"Free energy of {end} above {start}: {_measured(ensemble['free_energy_difference_kj_per_mol'])} kJ/mol",
+    ]
+    if ensemble.get("step"):
+        lines.append("These rates are the network's, by any way: an intermediate outlasts any path")
+    if job["avoided_states"]:
+        lines.append("These are direct transitions: the times leave out every way through a third state")
+    return lines + [f"Channel {n}: {_channel(c, job['variables'])}" for n, c in enumerate(ensemble["channels"])]
+
+
+def _sampling(summary: dict[str, Any]) -> list[str]:
+    lines = []
+    if ensemble := summary.get("ensemble"):
+        step = " of the direct step {} → {}".format(*ensemble["step"]) if ensemble.get("step") else ""
+        lines.append(
+            f"Exact paths{step}: {ensemble['n_paths']}, worth {ensemble['effective_sample_size']:.0f} independent "
+            f"ones; mean duration {_measured(ensemble['mean_duration_ps'])} ps"
+        )
     if "horizon_ps" in summary.get("training", {}):
         lines.append(f"Control: horizon {summary['training']['horizon_ps']:g} ps")
     if paths := summary.get("controlled"):
@@ -92,20 +101,25 @@ def findings(summary: dict[str, Any]) -> list[str]:
         )
     if density := summary.get("density"):
         lines.append(f"Log transition {density['kind']}: {density['log_value']:.4f} ± {density['relative_error']:.4f}")
-    if ensemble := summary.get("ensemble"):
-        start, end = (state["name"] for state in summary["job"]["states"])
-        duration, gap = ensemble["mean_duration_ps"], ensemble["free_energy_difference_kj_per_mol"]
-        step = " of the direct step {} → {}".format(*ensemble["step"]) if ensemble.get("step") else ""
-        lines += [
-            f"Exact paths{step}: {ensemble['n_paths']}, worth {ensemble['effective_sample_size']:.0f} independent "
-            f"ones; mean duration {_measured(duration)} ps",
-            *(f"Channel {n}: {_channel(c, summary['job']['variables'])}" for n, c in enumerate(ensemble["channels"])),
-            f"Free energy of {end} above {start}: {_measured(gap)} kJ/mol",
-            f"Rate {start} → {end}: {_rate(summary['rate'])}",
-            f"Rate {end} → {start}: {_rate(summary['reverse_rate'])}",
-        ]
-        if step:
-            lines.append("These rates are the network's, by any way: an intermediate outlasts any path")
-        if summary["job"]["avoided_states"]:
-            lines.append("These are direct transitions: the times leave out every way through a third state")
     return lines
+
+
+def details(summary: dict[str, Any]) -> list[str]:
+    """The mechanism, and then the sampling."""
+    lines = _mechanism(summary) if "ensemble" in summary else []
+    lines += _network(summary["network"]) if "network" in summary else []
+    if held := summary.get("held"):
+        lines.append(f"Held as in the structure: {_listed(list(map(_held, held)))}")
+    return lines + _sampling(summary)
+
+
+def findings(summary: dict[str, Any]) -> list[str]:
+    """One line for each result that the run supports, with the answer first."""
+    lines = (
+        [f"{summary['molecule']['name']}: {', '.join(conditions(summary))}"]
+        if {"molecule", "job"} <= set(summary)
+        else []
+    )
+    if "rate" in summary:
+        lines += [*Answer(summary).lines(), ""]
+    return lines + details(summary)

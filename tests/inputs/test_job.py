@@ -141,7 +141,7 @@ def test_a_time_keeps_its_size_however_it_is_typed(value, named, case, space):
         ('to = "c7ax"', 'to = "c5"', "c5, which is not among the states"),
         ('to = "c7ax"', 'to = "c7eq"', "to itself"),
         ('"hbonds"', '"shake"', r"system\.constraints = 'shake'.*'hbonds'"),
-        ('constraints = "hbonds"', 'xml = "system.xml"', "exactly one of forcefield, xml, prmtop"),
+        ('constraints = "hbonds"', 'xml = "system.xml"', "exactly one of forcefield, smirnoff, prmtop, top, psf, xml"),
         ('constraints = "hbonds"', 'salt = "0.1 M"', "salt needs an implicit solvent"),
         ('constraints = "hbonds"', 'cutoff = "1 nm"', "cutoff has no effect"),
         ('constraints = "hbonds"', 'nonbonded = "PME"', "needs a periodic box"),

@@ -47,8 +47,14 @@ REWRITES = {
     "one model": lambda pdb: "MODEL        1\n" + "".join(atom_lines(pdb)) + "ENDMDL\n",
     "no elements": lambda pdb: shuffled(each_atom(pdb, lambda line: line[:54] + "\n")),
     "no chain": lambda pdb: each_atom(pdb, lambda line: line[:21] + " " + line[22:]),
+    "stale cell, smaller than the molecule": lambda pdb: CRYST1.format(10.1) + pdb,
     "stale conect": lambda pdb: pdb.replace("END\n", "CONECT    1   19\nCONECT    2    3\nEND\n"),
 }
+
+
+@pytest.mark.parametrize("names", [{"ALA CB": "CX"}, {"ALA HB2": "HB1"}, {"ALA CB": "C", "ALA CA": "C"}])
+def test_other_names_in_the_end_structure_change_no_energy(tmp_path, names):
+    assert energies(load(tmp_path, JOB, START, renamed(END, names))) == pytest.approx(energies(CLEAN))
 
 
 @pytest.mark.parametrize("rewrite", REWRITES.values(), ids=REWRITES)
@@ -134,8 +140,6 @@ MODELS = "".join(f"MODEL     {n:4d}\n{''.join(atom_lines(END))}ENDMDL\n" for n i
         (mirrored(END), "mirror image.*CA of ALA 2"),
         (without(END, lambda line: "NME" in line), r"different molecules: 3 residues \(ACE ALA NME\) against 2"),
         (without(END, lambda line: "HB2" in line), "c7ax.pdb, ALA 2 of chain A lacks a hydrogen on CB.*addHydrogens"),
-        (renamed(END, {"ALA CB": "CX"}), "name their atoms differently.*lacks atom CB"),
-        (renamed(END, {"ALA HB2": "HB1"}), "one atom name twice.*HB1"),
         ("", "no ATOM or HETATM lines"),
         (END.replace("-0.136", "-0,136"), "not a readable PDB file"),
         (END.replace("  -0.136", "     nan"), "not finite"),

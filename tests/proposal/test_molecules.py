@@ -65,9 +65,9 @@ def test_files_of_parameters_are_told_apart(tmp_path):
     (tmp_path / "system.xml").write_text("<System/>")
     (tmp_path / "broken.xml").write_text("no XML")
     start, system, broken = CYCLOHEXANE / "chair.pdb", str(tmp_path / "system.xml"), str(tmp_path / "broken.xml")
-    assert system_table(["m.PARM7"], start).prmtop == "m.PARM7"
-    assert system_table(["implicit/gbn2.xml", "m.Prmtop"], start).implicit_solvent == "gbn2"
-    assert system_table(["amber14-all.xml", broken], start).forcefield == ["amber14-all.xml", broken]
+    assert system_table(["m.PARM7"], start)["prmtop"] == "m.PARM7"
+    assert system_table(["implicit/gbn2.xml", "m.Prmtop"], start)["implicit_solvent"] == "gbn2"
+    assert system_table(["amber14-all.xml", broken], start)["forcefield"] == ["amber14-all.xml", broken]
     for files in (["m.prmtop", "amber14-all.xml"], [system, "implicit/obc2.xml"], ["m.prmtop", system]):
         with pytest.raises(InputError, match="holds all parameters"):
             system_table(files, start)

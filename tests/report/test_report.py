@@ -111,12 +111,14 @@ def restate(run, variables):
 def test_a_run_ends_with_a_whole_report_that_needs_no_other_file(chain_run):
     page, summary = Page(chain_run), json.loads((chain_run / "summary.json").read_text())
     assert page.ids == [
-        "verdict",
+        "answer",
         "rate",
         "paths",
         "watch",
         "channels",
         "durations",
+        "methods",
+        "verdict",
         "comparison",
         "training",
         "checks",
@@ -212,7 +214,7 @@ def test_each_early_stage_of_a_periodic_system_has_its_report(tmp_path):
     (tmp_path / "system.xml").write_text(openmm.XmlSerializer.serialize(system))
     out, alone = tmp_path / "run", bridge.Workplace(threads=1)
     bridge.run(bridge.load_job(job), out, bridge.Request("train"), alone)
-    assert Page(out).ids == ["verdict", "training"] and "Training stalled" in Page(out).text
+    assert Page(out).ids == ["verdict", "molecule-drawing", "training"] and "Training stalled" in Page(out).text
     bridge.run(bridge.load_job(job), out, bridge.Request("sample"), alone)
     page = Page(out)
     assert {"paths", "watch", "comparison"} <= set(page.ids) and "rate" not in page.ids
