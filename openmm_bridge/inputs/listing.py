@@ -18,7 +18,7 @@ from openmm_bridge.inputs.editing import distinct
 from openmm_bridge.inputs.structure import Atom, Residue, Structure, standard_name
 
 _IONS = {"SOD": "Na", "POT": "K", "CLA": "Cl", "CAL": "Ca", "CES": "Cs", "LIT": "Li"}  # as CHARMM names them
-_IONS |= {symbol.upper(): symbol for symbol in ("Na", "K", "Cl", "Mg", "Zn", "Li", "Br")}
+_IONS |= {symbol.upper(): symbol for symbol in ("Na", "K", "Cl", "Mg", "Ca", "Zn", "Li", "Br")}
 _ORGANIC_BOND, _CARBONYL_BOND = 0.156, 0.135  # nm: chlorine and metals lie further from any atom, and from an oxygen
 _BORON_BOND = 0.175  # nm: bromine lies further from anything but hydrogen
 
@@ -92,7 +92,7 @@ def _mend_elements(atoms: list[Atom], positions: Array) -> None:
                 symbol = "Br" if distance > _BORON_BOND else symbol
             elif distance < (_CARBONYL_BOND if atoms[nearest].element is app.element.oxygen else _ORGANIC_BOND):
                 symbol = symbol[0]
-        if symbol:
+        if symbol != (atom.element.symbol if atom.element else ""):
             atoms[index] = replace(atom, element=app.element.get_by_symbol(symbol))
 
 

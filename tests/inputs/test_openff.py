@@ -10,7 +10,8 @@ from inputs.samples import energy
 from rdkit import Chem
 
 from openmm_bridge import InputError, load_job, propose_job, smiles_job
-from openmm_bridge.inputs.small_molecules import completed, from_smiles
+from openmm_bridge.dynamics.systems import masses_of
+from openmm_bridge.inputs.small_molecules import completed, from_smiles, write_sdf
 from openmm_bridge.inputs.smirnoff import CHARGE_MODEL
 
 openff = pytest.importorskip("openff.toolkit")
@@ -45,6 +46,15 @@ def test_the_system_is_the_toolkits_own_with_its_constraints(drug):
     assert energy(drug.system.system, x) == pytest.approx(energy(system, x), abs=1e-3)
     assert drug.system.system.getNumConstraints() == system.getNumConstraints()
     assert (drug.system.engine.name, drug.system.bath.timestep) == ("batched", 0.002)
+
+
+def test_constraints_and_heavy_hydrogens_follow_the_job(tmp_path):
+    write_sdf(completed(from_smiles("CCO"), ""), tmp_path / "m.sdf")
+    keys = 'smirnoff = "Sage-2.2.1"\nconstraints = "allbonds"\nhydrogen_mass = "3 amu"'
+    (tmp_path / "job.toml").write_text(f'[system]\n{keys}\n[states.m]\nstructure = "m.sdf"')
+    system = load_job(tmp_path).system.system
+    masses = masses_of(system)
+    assert (system.getNumConstraints(), (masses == 3).sum(), masses.sum()) == (8, 6, pytest.approx(46.07, abs=0.01))
 
 
 @pytest.mark.parametrize("kind", WRITERS)
