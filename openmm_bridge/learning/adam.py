@@ -30,7 +30,7 @@ class Adam:
 
     def gradient(self, loss: torch.Tensor) -> torch.Tensor:
         slopes = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        return torch.cat([slope.reshape(-1) for slope in slopes])
+        return torch.cat([slope.reshape(-1) for slope in slopes]).detach()
 
     def step(self, gradient: torch.Tensor, learning_rate: float) -> None:
         (first, second), self.steps = self.decays, self.steps + 1
