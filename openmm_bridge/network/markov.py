@@ -20,7 +20,10 @@ _TINY = 1e-300
 def jackknife(samples: Array) -> Estimate:
     """From a value over all groups, followed by its values with each group left out."""
     left_out = samples[1:]
-    return Estimate(float(samples[0]), float(math.sqrt(len(left_out) - 1) * left_out.std()) if len(left_out) else 0.0)
+    if not len(left_out):
+        return Estimate(float(samples[0]), 0.0)
+    with np.errstate(over="ignore"):  # without the one group that joins two states, their time is endless
+        return Estimate(float(samples[0]), float(math.sqrt(len(left_out) - 1) * left_out.std()))
 
 
 def eliminate(flux: Array, loads: Array, state: int) -> tuple[Array, Array]:

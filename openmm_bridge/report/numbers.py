@@ -16,4 +16,4 @@ def time_text(nanoseconds: float, digits: int = 3) -> str:
 def measured(value: float, error: float, digits: int = 2) -> str:
     """A value and its standard error, both to so many digits of the error."""
     places = max(0, digits - 1 - math.floor(math.log10(error))) if error > 0 else 3
-    return f"{value:.{places}f} ± {error:.{places}f}"
+    return f"{value:z.{places}f} ± {error:.{places}f}"

@@ -38,7 +38,7 @@ def _estimate(estimate: dict[str, float], scale: float = 1.0) -> str:
     if not error > 0:
         return f"{value:.3g}"
     places = max(0, -math.floor(math.log10(error / 3)))
-    return f"{value:.{places}f} ± {error:.{places}f}"
+    return f"{value:z.{places}f} ± {error:.{places}f}"
 
 
 def _verdict(run: SavedRun, problems: list[str]) -> dict[str, str]:
