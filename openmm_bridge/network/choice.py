@@ -11,6 +11,8 @@ from openmm_bridge.network.wells import NEGLIGIBLE, Profile
 SHORTEST = 50.0  # ps: the least default. Over shorter times, a molecule remembers how it came
 ROUGH = 5.0  # the factor by which a motion may be slower than the survey says
 USUAL_STATES, MOST_STATES = 24, 120  # populated ones: by default, and at the most
+HIDDEN_BARRIER = 0.6  # of a barrier that a motion's own variable hides, by which the true one can be higher
+FAR = 20.0  # the factor by which a motion must be faster than the slowest to be left out of a network
 NEAR = 20.0  # the factor by which a motion may be faster than the states, and still be resolved
 
 
@@ -51,6 +53,16 @@ def default_threshold(survey: Survey, slowest_first: list[Profile]) -> float:
     gaps = list(pairwise(survey.time(profile) for profile in slow[: most + 1]))
     slower, faster = max(gaps[(most - 1) // 2 :], key=lambda gap: gap[0] / gap[1])
     return round_time(min(math.sqrt(slower * faster), ROUGH * faster))
+
+
+def longest_time(survey: Survey, profile: Profile, hidden: bool) -> float:
+    """The most that a motion may take, in ps. Shots that fail to cross show that its barrier is `hidden`."""
+    return survey.time(profile) * max(ROUGH, math.exp(HIDDEN_BARRIER * survey.barrier(profile) * hidden))
+
+
+def dispensable(survey: Survey, slowest_first: list[Profile], hidden: bool) -> list[Profile]:
+    """The motions that are surely far faster than the slowest."""
+    return [p for p in slowest_first if FAR * longest_time(survey, p, hidden) < survey.time(slowest_first[0])]
 
 
 def resolved_motions(survey: Survey, slowest_first: list[Profile], slower_than: float) -> list[Profile]:

@@ -1,7 +1,7 @@
 """Running a network's batches until what is asked of it is precise, or until it is clear that it will not be."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -139,6 +139,14 @@ def _pilot(plan: Plan, survey: Survey, walkers: int, rng: np.random.Generator, w
     return record
 
 
+class HardMotionError(Exception):
+    """Motions hide their barriers, and the caller can do without them."""
+
+    def __init__(self, profiles: list[Profile]) -> None:
+        super().__init__()
+        self.profiles = profiles
+
+
 class _Rounds:
     """The rounds of one network. Each is taken from the store if it is there."""
 
@@ -195,10 +203,13 @@ class _Rounds:
         drift = abs(math.log(second.value / first.value)) / error
         return at_most("Drift of the network in standard errors", drift, MAX_DRIFT, "The network is still drifting")
 
-    def look(self, question: Question) -> tuple[Sampled, Finding]:
+    def look(self, question: Question, dispensable: Collection[Profile]) -> tuple[Sampled, Finding]:
         whole = Tally(self.plan, list(self.rounds))
         tally = whole[min(round(2 * whole.memory.relaxation_rounds()), int(TRANSIENT * len(whole))) :]
-        for step in (step for step in hard_steps(self.survey, whole) if step not in self.measured):
+        steps, factors = hard_steps(self.survey, whole), self.plan.partition.factors
+        if spared := [profile for step in steps for profile in factors[step.factor].profiles if profile in dispensable]:
+            raise HardMotionError(spared)
+        for step in (step for step in steps if step not in self.measured):
             self.measured[step] = MeasuredStep.of(step, self.survey, whole, self.settings, self.seed, self.workplace)
         states = self._states(tally)
         finding = question(states)
@@ -223,8 +234,12 @@ def sample_network(
     settings: EnsembleSettings,
     seed: int,
     workplace: Workplace,
+    dispensable: Collection[Profile] = (),
 ) -> Sampled:
-    """Sample until `question` is answered. `shortest` is the least lifetime of interest, in ps."""
+    """Sample until `question` is answered. `shortest` is the least lifetime of interest, in ps.
+
+    Raises HardMotionError in place of measuring a hard step of a `dispensable` motion.
+    """
     workplace.progress(LABEL, 0, MIN_ROUNDS + 1, "")
     rounds = _Rounds(survey, partition, shortest, settings, seed, workplace)
     due, most = MIN_ROUNDS, max(MIN_ROUNDS, settings.budget // STREAMS)
@@ -232,7 +247,7 @@ def sample_network(
         while len(rounds.rounds) < due:
             rounds.add()
             workplace.progress(LABEL, len(rounds.rounds), due + 1, "")
-        sampled, finding = rounds.look(question)
+        sampled, finding = rounds.look(question, dispensable)
         failed = next((check for check in sampled.checks if not check.passed), None)
         effort = (finding.result.relative_error / settings.precision) ** 2
         if due < PATIENT_ROUNDS:

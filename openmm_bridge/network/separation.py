@@ -12,7 +12,7 @@ import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.molecular_system import MolecularSystem, Stirred
-from openmm_bridge.network.choice import MOST_STATES, SHORTEST, fitting
+from openmm_bridge.network.choice import HIDDEN_BARRIER, MOST_STATES, SHORTEST, fitting
 from openmm_bridge.network.markov import jackknife
 from openmm_bridge.network.motions import Kind
 from openmm_bridge.network.partition import MAX_CELLS, Factor, Partition, given_factor
@@ -31,7 +31,6 @@ LONGER = 1.3  # unless the rare escapes from it would lengthen the wait by this 
 MUCH_FASTER = 20.0  # a motion that visits all its wells this often during the wait is averaged over
 MARGIN = 8.0  # the factor by which the survey's times can be off
 HINDERED = 20.0  # kT, of an axis's barrier
-HIDDEN_BARRIER = 0.6  # of a hindered axis's barrier, by which the true one can be higher than its twist shows
 DECIDING = 0.15  # the relative error that suffices to choose what is held
 MOST_STIRRED = 4
 LASTING = SHORTEST  # ps, from which a well between the states is an intermediate

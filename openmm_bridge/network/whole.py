@@ -7,17 +7,26 @@ from typing import Any
 import numpy as np
 from openmm import unit
 
-from openmm_bridge.errors import InputError
+from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.kinetics.estimators import Estimate
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.assembly import assemble, held_motions, surveyed_motions
-from openmm_bridge.network.choice import MOST_STATES, SHORTEST, default_threshold, resolved_motions, round_time
+from openmm_bridge.network.choice import (
+    MOST_STATES,
+    NEAR,
+    SHORTEST,
+    default_threshold,
+    dispensable,
+    longest_time,
+    resolved_motions,
+    round_time,
+)
 from openmm_bridge.network.hard_steps import Step
 from openmm_bridge.network.lumping import Lumping, main_edges
 from openmm_bridge.network.markov import Kinetics, jackknife
 from openmm_bridge.network.partition import Factor, Partition
 from openmm_bridge.network.result import Network, NetworkState
-from openmm_bridge.network.sampler import UNKNOWN, Finding, Sampled, sample_network
+from openmm_bridge.network.sampler import UNKNOWN, Finding, HardMotionError, Sampled, sample_network
 from openmm_bridge.network.separation import MARGIN, holding, joined_to_start, roles_for, rough_wait, separate, waits
 from openmm_bridge.network.survey import Survey, survey_motions
 from openmm_bridge.network.tally import Microstates
@@ -146,9 +155,24 @@ def _from_one_structure(
         _check_size(survey, slowest_first[len(chosen) :], slower_than)
     if not chosen:
         return _one_state(survey, system, slower_than)
-    partition = Partition(system, [Factor.of_motion(survey, p) for p in survey.profiles if p in chosen])
-    question = partial(_whole, slower_than, 0)
-    sampled = sample_network(survey, partition, question, slower_than, settings, seed, workplace)
+    # Unless a threshold was asked for, a faster motion that cannot be resolved gives way to a longer one.
+    spare, spare_if_hidden = ([] if asked else dispensable(survey, chosen, hidden) for hidden in (False, True))
+    while True:
+        partition = Partition(system, [Factor.of_motion(survey, p) for p in survey.profiles if p in chosen])
+        question = partial(_whole, slower_than, 0)
+        try:
+            sampled = sample_network(
+                survey, partition, question, slower_than, settings, seed, workplace, spare_if_hidden
+            )
+            break
+        except HardMotionError as error:
+            troubled, hidden = error.profiles, True
+        except NotConvergedError:
+            if not (troubled := [profile for profile in spare if profile in chosen]):
+                raise
+            hidden = False
+        slower_than = max(slower_than, round_time(max(longest_time(survey, p, hidden) for p in troubled)))
+        chosen = [p for p in chosen if p not in troubled and survey.time(p) > slower_than / NEAR]
     lumping = lumped(sampled.states, slower_than, 0)
     assert lumping
     return WholeNetwork(assemble(survey, sampled, lumping, slower_than, seed, workplace), survey, sampled, lumping)
