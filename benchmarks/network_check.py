@@ -1,10 +1,11 @@
-"""The network of hot capped valine against brute force: python benchmarks/network_check.py [--seeds 1 2 3]
+"""The network of a hot capped amino acid against brute force: python benchmarks/network_check.py [--seeds 1 2 3]
 
-Brute force sorts frames by the sign of φ and by the third of the circle in which χ1 lies, and deeptime makes a Markov
-model of them. It shares nothing with the network but the engine.
+Brute force sorts frames by the sign of φ and by the third of the circle in which each χ lies, and deeptime makes a
+Markov model of them. It shares nothing with the network but the engine.
 """
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,19 +16,19 @@ from measure import command, header, row, summary
 
 import openmm_bridge as bridge
 
-START = Path(__file__).with_name("timescales") / "valine" / "a.pdb"
+sys.path.append(str(Path(__file__).parents[1] / "systems"))
+from build import peptide, write_pdb
+
 INTERVAL, LAG = 1.0, 15  # ps between frames, and frames
 REPLICAS, BURN_IN = 128, 0.2
 
 
-def torsions(topology: mdtraj.Topology, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    frames = mdtraj.Trajectory(x, topology)
-    return mdtraj.compute_phi(frames)[1][:, 0], mdtraj.compute_chi1(frames)[1][:, 0]
-
-
 def sector(topology: mdtraj.Topology, x: np.ndarray) -> np.ndarray:
-    phi, chi = np.degrees(torsions(topology, x))
-    return (3 * ((phi > 0) & (phi < 125)) + chi % 360 // 120).astype(int)
+    """Of 18. The rest after division by six tells φ and χ1."""
+    frames = mdtraj.Trajectory(x, topology)
+    measures = mdtraj.compute_phi, mdtraj.compute_chi1, mdtraj.compute_chi2
+    phi, chi1, chi2 = (np.degrees(measure(frames)[1].sum(1)) for measure in measures)
+    return (3 * ((phi > 0) & (phi < 125)) + chi1 % 360 // 120 + 6 * (chi2 % 360 // 120)).astype(int)
 
 
 def brute_force(system: bridge.MolecularSystem, topology: mdtraj.Topology, nanoseconds: float) -> np.ndarray:
@@ -48,30 +49,32 @@ def cells(values: np.ndarray, form: str) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--residue", default="ILE")
     parser.add_argument("--temperature", default="500 K")
     parser.add_argument("--slower-than", default="20 ps")
     parser.add_argument("--nanoseconds", type=float, default=2000)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1])
+    parser.add_argument("--seeds", nargs="*", type=int, default=[1])
     options = parser.parse_args()
-    molecule = bridge.propose_job(START, forcefield=["amber14-all.xml"], temperature=options.temperature).system
-    atoms = mdtraj.Topology.from_openmm(molecule.topology)
-    header("Run", "States", "Slowest relaxation times, ns", "Population of each sector", "s")
+    header("Run", "States", "Slowest relaxation times, ns", "Population by φ and χ1", "s")
     with tempfile.TemporaryDirectory() as scratch:
+        start = Path(scratch, "start.pdb")
+        write_pdb(start, *peptide([options.residue], {"phi2": -80, "psi2": 80}))
+        molecule = bridge.propose_job(start, forcefield=["amber14-all.xml"], temperature=options.temperature).system
+        atoms = mdtraj.Topology.from_openmm(molecule.topology)
+        asked = ["--forcefield", "amber14-all.xml", "--temperature", options.temperature]
         for seed in options.seeds:
-            out, asked = (
-                Path(scratch, str(seed)),
-                ["--temperature", options.temperature, "--slower-than", options.slower_than],
-            )
+            out = Path(scratch, str(seed))
             used = command(
-                "network", "--start", START, "--forcefield", "amber14-all.xml", *asked, "--seed", seed, "--out", out
+                "network", "--start", start, *asked, "--slower-than", options.slower_than, "--seed", seed, "--out", out
             )
             network = summary(out)["network"]
             files = (out / "network" / f"state_{index}.pdb" for index in range(len(network["states"])))
             sectors = sector(atoms, np.concatenate([mdtraj.load(file).xyz for file in files]))
-            populations = np.bincount(sectors, [state["population"] for state in network["states"]], 6)
+            populations = np.bincount(sectors % 6, [state["population"] for state in network["states"]], 6)
             times = cells(network["timescales_ns"][:3], ".3g")
             row(f"Seed {seed}", len(sectors), times, cells(populations, ".3f"), f"{used.seconds:.0f}")
     if options.nanoseconds:
-        model = MaximumLikelihoodMSM(lagtime=LAG).fit_fetch(list(brute_force(molecule, atoms, options.nanoseconds)))
+        series = brute_force(molecule, atoms, options.nanoseconds)
+        model = MaximumLikelihoodMSM(lagtime=LAG).fit_fetch(list(series))
         times = cells(1e-3 * INTERVAL * model.timescales(3), ".3g")
-        row("Brute force", model.n_states, times, cells(model.stationary_distribution, ".3f"), "")
+        row("Brute force", "", times, cells(np.bincount(series.ravel() % 6, minlength=6) / series.size, ".3f"), "")

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.kinetics.estimators import Estimate
@@ -108,6 +109,17 @@ class Kinetics:
 
     def committors(self, source: Array, target: Array) -> Array:
         return solve(self.flux, 0 * self.populations, source | target, target.astype(float))
+
+    def half_life(self, source: Array, target: Array) -> float:
+        """The ps in which half of a small excess of one set over the other decays, by the first sample."""
+        whole = Kinetics(self.flux[:1], self.populations[:1])
+        (times,), modes = whole.relaxations()
+        weights = np.square(modes @ (whole.populations[0] * whole.committors(source, target)[0]))
+
+        def excess_over_half(log_time: float) -> float:
+            return float(weights @ np.exp(-math.exp(log_time) / times) / weights.sum() - 0.5)
+
+        return math.exp(brentq(excess_over_half, math.log(times.min() / 2), math.log(times.max())))
 
     def relaxations(self) -> tuple[Array, Array]:
         """The relaxation times in ps, slowest first, and the first sample's modes, shaped (mode, state).

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.kinetics.estimators import Rate
+from openmm_bridge.kinetics.estimators import Estimate, Rate
+from openmm_bridge.kinetics.eyring import half_life
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.hard_steps import Step
 from openmm_bridge.network.markov import Kinetics, jackknife
@@ -67,6 +68,15 @@ class Passage:
             return rate_between(self.states.kinetics, source, target)
         direct = jackknife(1e12 * self.states.kinetics.among([source, target, self._avoided]).rates[:, 0, 1])
         return Rate(direct.value, direct.standard_error, self.states.kinetics.n_groups)
+
+    @property
+    def stretch(self) -> float:
+        """The half-life of relaxation between the ends, over that of two plain states with the same waits."""
+        if self._avoided.any():
+            return 1.0
+        kinetics, (start, end) = self.states.kinetics, self.ends
+        waits = (Estimate(float(kinetics.wait(*pair)[0]), 0.0) for pair in ((start, end), (end, start)))
+        return kinetics.half_life(start, end) / half_life(*waits).value
 
     @cached_property
     def _by_well(self) -> tuple[list[int], Kinetics]:

@@ -15,7 +15,8 @@ from openmm_bridge.control.training import fit_control, torch_device
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.bursts import COOLING, LONGEST, clustering
 from openmm_bridge.kinetics.ensemble import PathEnsemble, sample_ensemble
-from openmm_bridge.kinetics.estimators import Rate, free_energy
+from openmm_bridge.kinetics.estimators import Estimate, Rate, free_energy
+from openmm_bridge.kinetics.eyring import half_life
 from openmm_bridge.kinetics.following import continued
 from openmm_bridge.kinetics.rounds import MORE
 from openmm_bridge.network.assembly import assemble, held_motions
@@ -49,6 +50,12 @@ class Ensemble(PathEnsemble):
     held: list[Held] = field(default_factory=list)
     network: Network | None = field(default=None, repr=False)  # if other motions or intermediates split the states
     step: tuple[str, str] | None = None
+    _stretch: float = field(default=1.0, repr=False)  # of the half-life, by other states
+
+    @property
+    def half_life(self) -> Estimate:
+        """Of the relaxation between the two states, in ns."""
+        return half_life(self.rate.mean_wait, self.reverse_rate.mean_wait).times(self._stretch)
 
 
 def train(
@@ -128,7 +135,7 @@ class _Work:
         }
         if (error := whole["rate"].standard_error / whole["rate"].per_second) > 1.1 * self.settings.precision:
             whole["shortfall"] = f"The budget ran out with the network's rate at an error of {error:.1%}. {MORE}"
-        return Ensemble(**vars(paths) | whole, step=step)
+        return Ensemble(**vars(paths) | whole, step=step, _stretch=passage.stretch)
 
     def answer(self, transition: Transition, sampled: Sampled | None, passage: Passage | None) -> Ensemble:
         """`transition` says what is held."""
@@ -145,7 +152,7 @@ class _Work:
             name: replace(rate, clustering=rate.clustering.times(passage.rate(backward).clustering))
             for name, rate, backward in (("rate", paths.rate, False), ("reverse_rate", paths.reverse_rate, True))
         }
-        return Ensemble(**vars(paths) | rates)
+        return Ensemble(**vars(paths) | rates, _stretch=passage.stretch)
 
 
 def _passage(transition: Transition, states: Microstates) -> Passage:

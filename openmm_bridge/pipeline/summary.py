@@ -78,9 +78,8 @@ def of_rate(rate: Rate) -> dict[str, Any]:
     }
 
 
-def _with_barrier(rate: Rate, reverse: Rate, temperature: float) -> dict[str, Any]:
+def _with_barrier(rate: Rate, half_life: Estimate, temperature: float) -> dict[str, Any]:
     barrier = eyring.barrier(Estimate(rate.per_second, rate.standard_error), temperature)
-    half_life = eyring.half_life(rate.mean_wait, reverse.mean_wait)
     return of_rate(rate) | {
         "barrier_kcal_per_mol": barrier.value / eyring.KCAL,
         "barrier_kj_per_mol": barrier.value,
@@ -151,8 +150,8 @@ def of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
             "step": ensemble.step,
             "history": [{"batches": batches, **of_rate(rate)} for batches, rate in ensemble.history],
         },
-        "rate": _with_barrier(ensemble.rate, ensemble.reverse_rate, temperature),
-        "reverse_rate": _with_barrier(ensemble.reverse_rate, ensemble.rate, temperature),
+        "rate": _with_barrier(ensemble.rate, ensemble.half_life, temperature),
+        "reverse_rate": _with_barrier(ensemble.reverse_rate, ensemble.half_life, temperature),
         "checks": of_checks(ensemble.checks),
         "held": [asdict(motion) for motion in ensemble.held],
         "network": ensemble.network and of_network(ensemble.network),

@@ -13,9 +13,8 @@ _PROCESSES = {"mirror": "racemisation", "copy": "exchange", None: "relaxation"}
 
 
 def _wait(rate: dict[str, Any]) -> Estimate:
-    """In ns. Format version 1 has no error of its own for it."""
-    share = rate["standard_error"] / rate["per_second"]
-    return Estimate(rate["mfpt_ns"], rate.get("mfpt_standard_error_ns", share * rate["mfpt_ns"]))
+    """In ns, from what a summary of format version 1 holds."""
+    return Estimate(1.0, rate["standard_error"] / rate["per_second"]).times(rate["mfpt_ns"])
 
 
 def conditions(summary: dict[str, Any]) -> list[str]:
@@ -45,7 +44,11 @@ class Answer:
 
     @property
     def half_life(self) -> str:
-        time = eyring.half_life(_wait(self.summary["rate"]), _wait(self.summary["reverse_rate"]))
+        rate = self.summary["rate"]
+        if "half_life_s" in rate:
+            time = Estimate(rate["half_life_s"], rate["half_life_standard_error_s"]).times(1e9)
+        else:
+            time = eyring.half_life(_wait(rate), _wait(self.summary["reverse_rate"]))
         return f"{time_text(time.value)} ± {time.relative_error:.0%}"
 
     @property

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from deeptime.markov.tools.flux import flux_matrix
 from hypothesis import given, strategies as st
+from scipy.linalg import expm
 
 from openmm_bridge.kinetics.bursts import Returns
 from openmm_bridge.network.lumping import Lumping
@@ -38,6 +39,16 @@ def test_passage_times_and_relaxations_match_linear_algebra(kinetics):
     times, modes = kinetics.relaxations()
     np.testing.assert_allclose(times[0], -1 / np.sort(np.linalg.eigvals(rates).real)[-2::-1], rtol=1e-6)
     np.testing.assert_allclose(-times[0, 0] * rates @ modes[0], modes[0], atol=1e-6 * np.abs(modes[0]).max())
+
+
+@given(networks())
+def test_half_of_an_excess_is_left_after_the_half_life(kinetics):
+    first, second = np.eye(len(kinetics), dtype=bool)[:2]
+    shares, committor = kinetics.shares[0], kinetics.committors(first, second)[0]
+    excess = committor - shares @ committor
+    time = Kinetics(3 * kinetics.flux, 3 * kinetics.populations).half_life(first, second)
+    later = expm(time * generator(kinetics)) @ excess
+    assert shares @ (excess * later) == pytest.approx(shares @ excess**2 / 2, rel=1e-6)
 
 
 @given(networks())
