@@ -174,6 +174,12 @@ class MolecularSystem:
         """The state of each frame, or OUTSIDE, from values shaped (frame, variable) that begin with the user's."""
         return labels_in(self._ranges, values)
 
+    def speeds(self, space: Space, x: Array) -> Array:
+        """The thermal speed of each variable at frames x, per ps."""
+        gradients = np.zeros((len(x), len(space), *x.shape[1:]), np.float32)
+        space.values(x, gradients)
+        return np.sqrt(self.bath.kt * (np.square(gradients) * self.engine.inverse_masses).sum((2, 3)))
+
     def choose_engine(self, confirm: bool = True) -> Engine:
         options: dict[str, Any] = {"engine": self.engine_choice, "platform": self.platform, "confirm": confirm}
         return make_engine(self.system, self.structures[0], self.bath, **options)

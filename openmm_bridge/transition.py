@@ -54,3 +54,8 @@ class Transition(MolecularSystem):
     def lengths(self) -> Array:
         """The natural unit of each of the user's variables."""
         return self.space.lengths(self.structures)
+
+    @cached_property
+    def strides(self) -> Array:
+        """How far each of the user's variables typically moves in one time step."""
+        return self.speeds(self.space, self.structures).max(0) * self.bath.timestep

@@ -14,6 +14,7 @@ after it hold walkers on the barrier's top with a harmonic umbrella on the logit
 from dataclasses import asdict, dataclass
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import logsumexp
 
 from openmm_bridge.arrays import Array
@@ -36,6 +37,9 @@ UMBRELLA_WIDTH = 0.8  # of the logit
 UMBRELLA_SLOPE = 8.0  # kT for a unit of the logit, at most: steeper than any barrier's slope
 STIRRED_SHARE = 0.2  # of walkers' time on the first level, for all motions that are stirred
 NEGLIGIBLE = 1000.0  # kT
+# A variable that moves by more than RESOLVED of a bin in a time step would feel the bins' noise as random kicks, which
+# heat the walkers. Its bias is smoothed over SMOOTHING such steps.
+RESOLVED, SMOOTHING = 0.4, 2.0
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,10 @@ class Bias:
         self.log_occupancy = np.array([self._log_occupancy(level) for level in flat])
         umbrellas = np.repeat(_umbrella(len(self.axes))[None], len(self.levels) - len(flat), axis=0)
         log_boosts = np.concatenate([self.log_occupancy + self.heights[flat], umbrellas])
+        for axis, stride in enumerate(transition.strides[self.axes.columns] / self.axes.widths):
+            if stride > RESOLVED:
+                mode = "wrap" if self.axes.periodic[axis] else "nearest"
+                log_boosts[:, axis] = gaussian_filter1d(log_boosts[:, axis], SMOOTHING * stride, mode=mode)
         stirring = np.full((len(self.levels), len(stirred), BINS), -NEGLIGIBLE)
         for axis, each in enumerate(stirred):
             scale = self.scales[0]

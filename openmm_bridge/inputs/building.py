@@ -78,10 +78,8 @@ def _from_top(recipe: Recipe) -> Model:
 
 
 def _from_psf(recipe: Recipe) -> Model:
-    path, files = (
-        recipe.folder / str(recipe.table.psf),
-        [recipe.folder / name for name in recipe.table.parameters or ()],
-    )
+    path = recipe.folder / str(recipe.table.psf)
+    files = [recipe.folder / name for name in recipe.table.parameters or ()]
     with reading(path, "CHARMM psf"), unpacked(path) as plain_file:
         file = app.CharmmPsfFile(str(plain_file))
     with reading(next((each for each in files if not each.is_file()), files[0]), "CHARMM parameter"):

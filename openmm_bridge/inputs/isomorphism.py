@@ -41,8 +41,11 @@ def _misfit(first: Array, second: Array) -> float:
 def match_by_bonds(reference: Structure, other: Structure) -> list[int] | None:
     """For each atom of `reference`, its index in `other`. None if they hold different molecules.
 
-    Where symmetry leaves a choice, it is the one under which the largest molecule changes least.
+    Where symmetry leaves a choice, it is the order of the files if that fits, and else the one under which the largest
+    molecule changes least.
     """
+    if _symbols(reference) == _symbols(other) and nx.utils.edges_equal(reference.graph.edges, other.graph.edges):
+        return list(range(len(other.atoms)))
     ours, theirs = _molecules(reference), _molecules(other)
     if {kind: len(each) for kind, each in ours.items()} != {kind: len(each) for kind, each in theirs.items()}:
         return None

@@ -67,8 +67,9 @@ def aligned(
     """Each structure's positions in the order of `reference`, that order as indices in the first, and notes."""
     if mend and not periodic:
         reference, *structures = map(made_whole, (reference, *structures))
-    orders = [match_atoms(reference, structure) for structure in structures]
-    start, *others = (structure.reordered(order) for structure, order in zip(structures, orders, strict=True))
+    order = match_atoms(reference, structures[0])
+    start = structures[0].reordered(order)
+    others = [other.reordered(match_atoms(start, other)) for other in structures[1:]]
     box = start.box if periodic else None
     for other in others:
         if box is not None and other.box is not None and not np.allclose(box, other.box, atol=1e-3):
@@ -77,7 +78,7 @@ def aligned(
                 "Paths run at constant volume: equilibrate both structures in one box."
             )
     positions = [start.positions, *(match_handedness(start, other, box) for other in others)]
-    return positions, orders[0], [note for structure in structures for note in structure.notes]
+    return positions, order, [note for structure in structures for note in structure.notes]
 
 
 def in_fixed_order(

@@ -125,9 +125,7 @@ def _unsurveyed(system: MolecularSystem, motions: list[Motion]) -> list[Span]:
 
 def _attempts(system: MolecularSystem, mixture: Mixture, x: Array) -> Array:
     """For each motion, the flux over a crest, per ps, over the chance of the crest's bin."""
-    gradients = np.zeros((len(x), len(mixture.space), *x.shape[1:]), np.float32)
-    mixture.space.values(x, gradients)
-    speeds = np.sqrt(system.bath.kt * (np.square(gradients) * system.engine.inverse_masses).sum((2, 3)))
+    speeds = system.speeds(mixture.space, x)
     transmission = TRANSMISSION / (1 + system.bath.friction / BARRIER_FREQUENCY)
     widths = np.array([axis.motion.bin_width for axis in mixture.axes])
     return transmission * np.median(speeds, axis=0) / math.sqrt(2 * math.pi) / widths

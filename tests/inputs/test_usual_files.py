@@ -127,6 +127,19 @@ def test_atoms_without_names_are_paired_by_their_bonds(tmp_path_factory, order):
     assert energies(job) == pytest.approx(energies(load_job("alanine-dipeptide")))
 
 
+def test_two_files_in_other_orders_than_their_prmtop_differ_by_no_exchange_of_like_groups(tmp_path):
+    folder = find_job("dimethylbiphenyl").parent
+    x = mdtraj.load(folder / "a.pdb")
+    paths = [tmp_path / f"{seed}.xyz" for seed in range(4)]
+    for seed, path in enumerate(paths):
+        shifted = 10 * x.xyz[0] + np.random.default_rng(0).normal(0, 0.02, x.xyz[0].shape)  # breaks its symmetry
+        lines = [f"{atom.element.symbol} {a} {b} {c}" for atom, (a, b, c) in zip(x.top.atoms, shifted, strict=True)]
+        path.write_text("\n".join(["28", "", *np.random.default_rng(seed).permutation(lines)]))
+    model = build_model(Recipe(SystemTable(prmtop="gaff2.prmtop"), folder, paths, 300.0))
+    carbons = [atom.index for atom in model.topology.atoms() if atom.element.symbol == "C"]
+    assert np.ptp(np.array(model.positions)[:, carbons], axis=0).max() < 1e-9
+
+
 def test_a_packed_file_keeps_its_kind_in_a_run_folder(tmp_path):
     for name, text in (("x", START), ("y", END)):
         (tmp_path / name).mkdir()
