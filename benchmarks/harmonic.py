@@ -29,7 +29,8 @@ from stationary import Point, Surface, flexible
 from openmm_bridge import Torsion, Transition
 from openmm_bridge.dynamics.adapter import make_engine
 from openmm_bridge.dynamics.langevin import BOLTZMANN, Engine
-from openmm_bridge.inputs.matching import Handedness, symmetries
+from openmm_bridge.inputs.matching import Handedness
+from openmm_bridge.molecule.symmetry import renamings
 from openmm_bridge.variables.space import Space
 
 KCAL = 4.184
@@ -113,7 +114,7 @@ class Network:
         )
         elements = [atom.element for atom in transition.topology.atoms()]
         self.handedness = Handedness(transition.graph, elements, transition.structures[0], None)
-        self.orders = list(symmetries(transition.graph, elements, molecule.atoms))
+        self.orders = list(renamings(transition.graph, elements, molecule.atoms))
         self.minima: list[Point] = []
         self.saddles: list[Point] = []
         self.joined: list[tuple[int, int]] = []  # the minima beside each saddle

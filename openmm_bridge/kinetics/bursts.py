@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.kinetics.estimators import Estimate
+from openmm_bridge.kinetics.estimators import Estimate, grouped_mean
 from openmm_bridge.kinetics.following import follow
 from openmm_bridge.transition import Transition
 
@@ -32,14 +32,20 @@ class Returns:
 
     times: Array
     followed: float
+    groups: Array  # of the paths that the draws go on from. At low friction an entry nearly settles its return
 
-    def clustering(self, per_ps: float) -> Estimate:
-        """The wait times the rate."""
-        survival, censored = np.isinf(self.times).mean(), np.minimum(self.times, self.followed)
-        tail = max(1 / per_ps - censored.mean(), 0) / survival
-        mean_square = np.square(censored).mean() + 2 * survival * tail * (self.followed + tail)
-        value = float(per_ps**2 * mean_square / 2)
-        return Estimate(value, value * math.sqrt((1 - survival) / (survival * len(self.times))))
+    def clustering(self, rate: Estimate) -> Estimate:
+        """The wait times the `rate`, which is per ps. Its error is what the wait has beyond the rate's own."""
+        survived, censored = np.isinf(self.times), np.minimum(self.times, self.followed)
+        tail = max(1 / rate.value - censored.mean(), 0) / survived.mean()
+        mean_square = np.square(censored).mean() + 2 * survived.mean() * tail * (self.followed + tail)
+        by_mean = 2 * self.followed + 4 * tail  # ∂E[T²]/∂E[T]
+        influences = np.square(censored) - by_mean * censored - 2 * tail**2 * survived  # of each draw on E[T²]
+        of_draws = grouped_mean(influences, self.groups, self.groups.max() + 1).standard_error / mean_square
+        elasticity = by_mean / (rate.value * mean_square) - 1  # ∂ln wait/∂ln E[T]
+        of_rate = math.sqrt(max(elasticity**2 - 1, 0)) * rate.relative_error
+        value = float(rate.value**2 * mean_square / 2)
+        return Estimate(value, value * math.hypot(of_draws, of_rate))
 
     def still_bursting(self, per_ps: float) -> bool:
         late = self.times[self.times > self.followed / 2]
@@ -48,30 +54,31 @@ class Returns:
 
 def clustering(
     transition: Transition,
-    entries: tuple[Array, Array],
+    entries: tuple[Array, Array, Array],
     target: int,
-    per_ps: float,
+    rate: Estimate,
     precision: float,
     longest: float,
     rng: np.random.Generator,
 ) -> Estimate:
-    """The mean wait for the state `target` times its rate, from the engine's x and v at `entries` into the other.
+    """The mean wait for the state `target` times its `rate` per ps, from `entries` into the other.
 
-    Returns are followed for at most `longest` ps.
+    Those are the engine's x and v, and each one's independent group. Returns are followed for at most `longest` ps.
     """
-    longest = min(longest, MOST_OF_WAIT / per_ps)
+    longest = min(longest, MOST_OF_WAIT / rate.value)
 
     def draw(count: int, followed: float) -> Returns:
-        x, v = (array[np.linspace(0, len(array), count, endpoint=False).astype(int)] for array in entries)
+        x, v, groups = (array[np.linspace(0, len(array), count, endpoint=False).astype(int)] for array in entries)
         ends = follow(transition, x, v, 1 - target, round(followed / transition.frame_interval), rng)
         # One that enters a state to avoid never returns.
-        return Returns(np.where(ends.labels == target, ends.lengths * transition.frame_interval, np.inf), followed)
+        times = np.where(ends.labels == target, ends.lengths * transition.frame_interval, np.inf)
+        return Returns(times, followed, groups)
 
     returns = draw(FEWEST_RUNS, min(max(COOLING / transition.bath.friction, SHORTEST), longest))
-    while np.isinf(returns.times).any() and 2 * returns.followed <= longest and returns.still_bursting(per_ps):
+    while np.isinf(returns.times).any() and 2 * returns.followed <= longest and returns.still_bursting(rate.value):
         returns = draw(FEWEST_RUNS, 2 * returns.followed)
     returned = np.isfinite(returns.times).mean()
     wanted = min(returned / max(1 - returned, 1e-3) / (precision / 2) ** 2, MOST_RUNS)
     if wanted > FEWEST_RUNS:
         returns = draw(round(wanted), returns.followed)
-    return returns.clustering(per_ps)
+    return returns.clustering(rate)

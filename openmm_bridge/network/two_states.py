@@ -90,11 +90,12 @@ def _with_bursts(paths: PathEnsemble, longest: float, precision: float, seed: in
     (first_x, first_v), (last_x, last_v) = (map(np.concatenate, zip(*ends, strict=True)) for ends in (firsts, lasts))
 
     def clustered(rate: Rate, entries: Any, target: int) -> Rate:
-        rng, per_ps = generator(seed, "bursts", target), 1e-12 * rate.per_second
+        rng, per_ps = generator(seed, "bursts", target), Estimate(rate.per_second, rate.standard_error).times(1e-12)
         return replace(rate, clustering=clustering(transition, entries, target, per_ps, precision, longest, rng))
 
-    into_start = first_x, transition.engine.reverse(first_x, first_v)
-    forward, reverse = clustered(paths.rate, into_start, END), clustered(paths.reverse_rate, (last_x, last_v), START)
+    groups = paths.groups[: len(first_x)]
+    into_start, into_end = (first_x, transition.engine.reverse(first_x, first_v), groups), (last_x, last_v, groups)
+    forward, reverse = clustered(paths.rate, into_start, END), clustered(paths.reverse_rate, into_end, START)
     return replace(paths, rate=forward, reverse_rate=reverse)
 
 

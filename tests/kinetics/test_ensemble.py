@@ -193,6 +193,16 @@ def test_six_variables(chain_truth):
     assert_agrees(ensemble, chain_truth, turns_negative)
 
 
+def test_a_bias_on_stiff_variables_does_not_heat_the_walkers():
+    stiff = [bridge.Distance("d", [0, 4]), bridge.Angle("c", [1, 2, 3]), bridge.Distance("bond", [0, 1])]
+    transition, workplace = chain(variables=[*chain().space.variables, *stiff]), bridge.Workplace()
+    settings = bridge.EnsembleSettings(n_paths=500, **SMALL)
+    sample_ensemble(transition, transition.structures, None, settings, 0, workplace)
+    v = np.concatenate([record["stream/v"] for record in workplace.store.values() if "stream/v" in record])
+    temperature = mean_of((transition.engine.masses[:, None] * v**2).mean((1, 2)) / transition.bath.kt)
+    assert temperature.sigmas(1, 0) < SIGMAS
+
+
 def test_a_third_state_that_no_survey_has_seen_is_named_and_no_rate_is_given():
     with pytest.raises(bridge.NotConvergedError, match=r"third state, near a = -?(8|9)\d deg"):
         without_a_survey(chain([(4, np.pi, 12.0)]), max_frames=500, **SMALL)

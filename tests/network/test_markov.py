@@ -7,6 +7,7 @@ from hypothesis import given, strategies as st
 from scipy.linalg import expm
 
 from openmm_bridge.kinetics.bursts import Returns
+from openmm_bridge.kinetics.estimators import Estimate
 from openmm_bridge.network.lumping import Lumping
 from openmm_bridge.network.markov import Kinetics, jackknife
 from openmm_bridge.network.routes import net_flux, routes
@@ -91,5 +92,7 @@ def test_the_jackknife_of_a_mean_is_its_standard_error():
 def test_the_clustering_of_a_mixture_of_exponentials(returning):
     shares, means, rng = np.array([returning, 1 - returning]), np.array([2.0, 500.0]), np.random.default_rng(0)
     times = rng.exponential(rng.choice(means, 4000, p=shares))
-    found = Returns(np.where(times < 20, times, np.inf), 20.0).clustering(1 / (shares @ means))
+    found = Returns(np.where(times < 20, times, np.inf), 20.0, np.arange(4000)).clustering(
+        Estimate(1 / (shares @ means), 0.0)
+    )
     assert abs(found.value - (shares @ means**2) / (shares @ means) ** 2) < 3.5 * found.standard_error

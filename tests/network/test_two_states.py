@@ -65,9 +65,9 @@ def test_a_stiff_bond_that_is_faster_than_the_transition_is_averaged_over():
 
 def test_the_wait_is_longer_than_the_inverse_rate_where_crossings_come_in_bursts():
     transition, rng = chain([(2, np.pi, 8.0)], friction=0.1 / unit.picosecond), np.random.default_rng(0)
-    x = np.repeat(transition.structures[:1], 1024, 0).astype(np.float32)
+    x = np.repeat(transition.structures[:1], 2048, 0).astype(np.float32)
     damped = chain([(2, np.pi, 8.0)]).engine
-    x = damped.advance(x, damped.thermal_velocities(x, rng), rng, 400).x[0]
+    x = damped.advance(x, damped.thermal_velocities(x, rng), rng, 4000).x[0]
     truth, rate = (
         mean_wait(transition, x[transition.labels(transition.space.values(x)) == 0], rng),
         answer(transition).rate,
