@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from openmm import unit
 
+from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.kinetics.estimators import Estimate
 from openmm_bridge.molecular_system import MolecularSystem
@@ -25,6 +26,7 @@ from openmm_bridge.network.hard_steps import Step
 from openmm_bridge.network.lumping import Lumping, main_edges
 from openmm_bridge.network.markov import Kinetics, jackknife
 from openmm_bridge.network.partition import Factor, Partition
+from openmm_bridge.network.passage import Passage
 from openmm_bridge.network.result import Network, NetworkState
 from openmm_bridge.network.sampler import UNKNOWN, Finding, HardMotionError, Sampled, sample_network
 from openmm_bridge.network.separation import MARGIN, holding, joined_to_start, roles_for, rough_wait, separate, waits
@@ -43,6 +45,7 @@ UNJOINED = 0.01  # of the population, that may lie in states which no path has y
 TIMESCALES, TIMESCALE_ERROR = 3, 0.1  # the slowest are wished this precise
 EDGE_ERROR = 0.2  # and the main edges of states of at least
 COMMON = 0.01  # this population
+ALIKE = 0.5  # of the most that any factor explains of the slowest mode
 
 
 def lumped(states: Microstates, slower_than: float, given: int) -> Lumping | None:
@@ -86,6 +89,16 @@ def _check_size(survey: Survey, left_out: list[Profile], slower_than: float) -> 
         )
 
 
+def _parting(wells: Array, populations: Array, mode: Array, given: int) -> tuple[float, tuple[int, int]]:
+    """How much of a mode the states' wells of one factor explain, and a well on each side, the heavier side first."""
+    weights = np.bincount(wells, populations)[: given or None]
+    means = np.bincount(wells, populations * mode)[: given or None] / weights.clip(1e-300)
+    explained = float(weights @ np.square(means))
+    means = means - weights @ means / weights.sum()
+    heavier = means > 0 if weights[means > 0].sum() >= weights.sum() / 2 else means <= 0
+    return explained, (int((weights * heavier).argmax()), int((weights * np.square(means) * ~heavier).argmax()))
+
+
 @dataclass(frozen=True)
 class WholeNetwork:
     """A network, and what it was made from. A molecule with no slow motion has nothing sampled."""
@@ -101,15 +114,12 @@ class WholeNetwork:
             return None
         populations, mode = self.network.populations, self.lumping.kinetics.relaxations()[1][0]
         hearts, given = self.lumping.microstates.wells[self.lumping.kept], len(self.survey.system.regions)
-        candidates = []
-        for factor, wells in enumerate(hearts.T[:1] if given else hearts.T):
-            weights = np.bincount(wells, populations)[: given or None]
-            means = np.bincount(wells, populations * mode)[: given or None] / weights.clip(1e-300)
-            candidates.append((float(weights @ np.square(means)), factor, weights, means))
-        _, factor, weights, means = max(candidates, key=lambda candidate: candidate[0])
-        means = means - weights @ means / weights.sum()
-        heavier = means > 0 if weights[means > 0].sum() >= weights.sum() / 2 else means <= 0
-        return Step(factor, (int((weights * heavier).argmax()), int((weights * np.square(means) * ~heavier).argmax())))
+        parts = [_parting(wells, populations, mode, given) for wells in (hearts.T[:1] if given else hearts.T)]
+        most = max(explained for explained, _ in parts)
+        steps = [Step(factor, wells) for factor, (explained, wells) in enumerate(parts) if explained > ALIKE * most]
+        # A fast motion whose well follows a slow one's tells the states apart as well, but is not what takes the time.
+        microstates = self.lumping.microstates
+        return min(steps, key=lambda step: Passage(microstates, step).rate().per_second)
 
     def step_of(self, transition: Transition) -> Step | None:
         """The step whose wells have the names of a transition's states."""

@@ -1,6 +1,7 @@
 """Networks against brute force, and what they hand over."""
 
 import numpy as np
+import openmm
 import pytest
 from deeptime.markov.msm import MaximumLikelihoodMSM
 from openmm import unit
@@ -8,6 +9,7 @@ from toys import DEGREE, chain, chain_model, chain_positions, path_values
 
 import openmm_bridge as bridge
 from openmm_bridge.network import hard_steps
+from openmm_bridge.network.whole import whole_network
 
 SIGMAS = 3.5
 BATH = {"friction": 5 / unit.picosecond, "timestep": 5 * unit.femtosecond}
@@ -146,3 +148,17 @@ def test_the_network_among_given_states_keeps_their_names_and_ranges():
     assert abs(one.value - mirrored.value) < SIGMAS * np.hypot(one.standard_error, mirrored.standard_error)
     for path in path_values(network.paths("anti", "minus")):
         assert system.labels(path)[[0, -1]].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("slow", [0, 1])
+def test_the_slowest_step_is_not_that_of_a_fast_motion_which_follows_it(slow):
+    system, topology = chain_model([(2, np.pi, (20.0, 10.0)[slow])])
+    system.getForce(2).setTorsionParameters(1, 1, 2, 3, 4, 2, np.pi, (10.0, 20.0)[slow])
+    coupling, cosines = openmm.CMAPTorsionForce(), np.cos(2 * np.pi * np.arange(24) / 24)
+    coupling.addMap(24, -6 * np.outer(cosines, cosines).ravel())
+    coupling.addTorsion(0, 0, 1, 2, 3, 1, 2, 3, 4)
+    system.addForce(coupling)
+    molecule = bridge.MolecularSystem(system, topology, [bridge.State("chain", chain_positions(np.pi))], **BATH)
+    whole = whole_network(molecule, 400.0, SMALL, 0, bridge.Workplace())
+    assert (len(whole.sampled.partition.factors), len(whole.network.states)) == (2, 2)
+    assert sorted(whole.transition_of(whole.slowest_step()).space.variables[0].atoms) == [*range(slow, slow + 4)]
