@@ -12,6 +12,7 @@ from measure import command, header, passage, row, summary
 from openmm_bridge.inputs.locate import find_job
 
 UNCONSTRAINED = {'"hbonds"': '"none"', '"2 fs"': '"1 fs"'}
+REVERSED = {'from = "c7eq"': 'from = "c7ax"', 'to = "c7ax"': 'to = "c7eq"'}
 # Each case is the shipped job with some words changed, and the stage that it runs to.
 CASES = {
     "friction-1": ("run", UNCONSTRAINED),
@@ -19,7 +20,8 @@ CASES = {
     "500K": ("run", UNCONSTRAINED | {'"300 K"': '"500 K"'}),
     "hbonds": ("run", {}),
     "narrow": ("run", UNCONSTRAINED | {'"-175 deg", "-50 deg"': '"-100 deg", "-60 deg"'}),
-    "reverse": ("run", UNCONSTRAINED | {'from = "c7eq"': 'from = "c7ax"', 'to = "c7ax"': 'to = "c7eq"'}),
+    "reverse": ("run", UNCONSTRAINED | REVERSED),
+    "reverse-20": ("run", UNCONSTRAINED | REVERSED | {'"1 /ps"': '"20 /ps"'}),
     "c5": ("sample", UNCONSTRAINED | {"c7eq.pdb": "c5.pdb", '"-50 deg"': '"-130 deg"'}),
 }
 

@@ -55,8 +55,12 @@ trained = time.monotonic()
 engine, rng = transition.engine, np.random.default_rng(seed)
 x = np.repeat(minima[0][None], PATHS, axis=0).astype(np.float32)
 v, arrived, costs, frames = engine.thermal_velocities(x, rng), np.zeros(PATHS, bool), np.zeros(PATHS), []
+channels = control.draw_channels(PATHS, rng)
 for hold in range(round(DURATION / control.hold)):
-    shift = control.push(control.time_left(hold), x, v).shift * (~arrived & (hold < control.n_holds))[:, None, None]
+    shift = (
+        control.push(control.time_left(hold), x, v, channels).shift
+        * (~arrived & (hold < control.n_holds))[:, None, None]
+    )
     segment = engine.advance(x, v, rng, transition.frame_steps, frames=FRAMES_HELD, shift=shift)
     arrived |= transition.regions[1].contains(transition.space.values(segment.x)).any(0)
     x, v, costs = segment.x[-1], segment.v[-1], costs - segment.log_weight

@@ -9,7 +9,7 @@ from openmm_bridge.validation import Options, Table, validated
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 PathCount = Annotated[int, Field(ge=1, le=1_000_000_000)]
 MIN_GROUPS = 16
-SHORTEST_HORIZON, LONGEST_HORIZON = 2.0, 10.0  # ps, that training chooses
+SHORTEST_HORIZON, LONGEST_HORIZON = 1.5, 10.0  # ps, that training chooses
 STAGES = ("train", "sample", "ensemble")
 
 

@@ -18,7 +18,8 @@ class ControlledLangevinIntegrator(ShiftedLangevinIntegrator):
     def __init__(self, control: Control) -> None:
         super().__init__(control.transition.bath)
         self.control = control
-        self._checked = False
+        self._checked, self._channel_draws = False, np.random.default_rng()
+        self.channel = 0  # that the present path is sent through
         self.reset()
 
     def reset(self) -> None:
@@ -36,7 +37,9 @@ class ControlledLangevinIntegrator(ShiftedLangevinIntegrator):
         index, phase = divmod(self._steps, control.hold_steps)
         if phase == 0:
             self._active = self.arrival_time is None and index < control.n_holds
-            self.set_shift(control.push(control.time_left(index), x, v).shift[0] if self._active else 0 * x[0])
+            self.set_shift(
+                control.push(control.time_left(index), x, v, self.channel).shift[0] if self._active else 0 * x[0]
+            )
 
     def step(self, steps: int) -> None:
         if self._steps == 0:  # a force may have been added since the last path
@@ -48,9 +51,10 @@ class ControlledLangevinIntegrator(ShiftedLangevinIntegrator):
                     "This control was trained with a different System than the Simulation's, or with its atoms in "
                     "another order. Build the Simulation from control.transition.topology and .system."
                 )
-            self._checked = True
+            self._checked, self._channel_draws = True, np.random.default_rng(abs(self.getRandomNumberSeed()) or None)
         frame = self.control.transition.frame_steps
         if steps > 0 and self._steps == 0:
+            self.channel = int(self.control.draw_channels(1, self._channel_draws)[0])
             self._look()
         while steps > 0 and self._active:
             count = min(steps, frame - self._steps % frame)

@@ -78,16 +78,19 @@ def _input_gradient(network: NetworkTables, signal: Rows, spare: Rows, slopes: R
 
 @routine
 def _gradient_blocks(
-    space: Array, network: NetworkTables, left: float, inputs: tuple[Array, Array], results: tuple[Array, Array]
+    space: Array, network: NetworkTables, left: float, inputs: tuple[Array, ...], results: tuple[Array, Array]
 ) -> None:
+    """`inputs` are the values, the momenta and the channels' tags."""
     count, clocks = len(network.centres), len(network.clock_rates)
-    widest = max(network.output.size, clocks + 3 * count)
+    given = clocks + inputs[2].shape[1]
+    widest = max(network.output.size, given + 3 * count)
     phases, cosines, sines = rows_of(space), rows_of(space) + count, rows_of(space) + 2 * count
     signal, spare, slopes = sines + count, sines + (count + widest), sines + (count + 2 * widest)
-    first, second, momenta = signal + clocks, signal + (clocks + count), signal + (clocks + 2 * count)
+    first, second, momenta = signal + given, signal + (given + count), signal + (given + 2 * count)
     for block in range((len(inputs[0]) + WIDTH - 1) // WIDTH):
         load(inputs[0], block, phases)
         load(inputs[1], block, momenta)
+        load(inputs[2], block, signal + clocks)
         for clock in range(clocks):
             signal[clock] = lanes(2 * math.exp(left * network.clock_rates[clock]) - 1)
         for n in range(count):
@@ -159,6 +162,7 @@ def push(
     solute: Solute,
     modes: tuple[Array, Array, Array],
     v: Array,
+    tags: Array,
     left: float,
     bath: tuple[float, float, float],
 ) -> tuple[Array, Array, Array, Array]:
@@ -167,8 +171,8 @@ def push(
     root_kt, (frames, count) = math.sqrt(BOLTZMANN * temperature), values.shape
     momenta = components(basis, solute.places, v, solute.root_masses, 1 / root_kt)
     by_values, by_momenta = np.empty((frames, count), np.float32), np.empty((frames, count), np.float32)
-    rows = (len(network.weights) + 2) * network.output.size + 9 * count + 2 * len(network.clock_rates)
-    _gradient_blocks(aligned_rows(rows), network, left, (values, momenta), (by_values, by_momenta))
+    rows = (len(network.weights) + 2) * network.output.size + 9 * count + 2 * (len(network.clock_rates) + tags.shape[1])
+    _gradient_blocks(aligned_rows(rows), network, left, (values, momenta, tags), (by_values, by_momenta))
     amounts, shift = np.empty((frames, count), np.float32), np.zeros(v.shape, np.float32)
     for frame in range(frames):
         strength = kick / root_kt * _restraint(solute, v, frame, temperature)

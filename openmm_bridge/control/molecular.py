@@ -107,6 +107,7 @@ class Control:
     target: Array | None = field(default=None, repr=False)  # the structure it was trained to reach; None: the end's
     survey: Array | None = field(default=None, repr=False)  # the free energies that training found, as a Bias has them
     retries: Retries | None = None
+    shares: tuple[float, ...] = (1.0,)  # of the paths that are sent through each channel
 
     @property
     def best_hits(self) -> float:
@@ -164,12 +165,17 @@ class Control:
             scale=_view(network.scale).reshape(1),
         )
 
-    def push(self, left: float, x: Array, v: Array) -> Push:
+    def draw_channels(self, count: int, rng: np.random.Generator) -> Array:
+        """The channel of each new path. It is drawn before any noise, so weights stay exact."""
+        return rng.choice(len(self.shares), count, p=self.shares) if len(self.shares) > 1 else np.zeros(count, int)
+
+    def push(self, left: float, x: Array, v: Array, channels: Array | int = 0) -> Push:
         """The shift at (x, v), with `left` ps on the network's clock."""
+        tags = _view(self.network.tags)[np.broadcast_to(channels, len(x))]
         modes, bath = self.directions.modes(x), self.transition.bath
         v, constants = np.require(v, np.float32, ("C", "W")), (float(bath.temperature), bath.kick, float(self.hold))
         return Push(
-            modes, left, *kernels.push(self._network_tables, self.solute, tuple(modes), v, float(left), constants)
+            modes, left, *kernels.push(self._network_tables, self.solute, tuple(modes), v, tags, float(left), constants)
         )
 
     def to_record(self) -> Record:
@@ -181,6 +187,7 @@ class Control:
             "set of variables": json.dumps(_listed(self.directions.space.variables)),
             "user's variables": len(self.transition.space),
             "retries": self.retries,
+            "shares": self.shares,
             "elastic": self.directions.elastic,
             "holds": None if self.transition.holds is None else [span.to_data() for span in self.transition.holds],
         }
@@ -204,14 +211,16 @@ class Control:
             transition = transition.holding([Span.from_data(span) for span in about["holds"]])
         directions = steering(transition, added, about.get("elastic", False))
         features = features_of(transition, directions.space)
-        network = ValueNetwork(features, about["horizon"], about["width"], np.random.default_rng(0))
-        weights = part("network", record)
+        shares = tuple(about.get("shares", [1.0]))
+        network = ValueNetwork(features, about["horizon"], about["width"], np.random.default_rng(0), len(shares))
+        weights = {"straying": np.ones(1), **part("network", record)}  # format version 1 has no channels
         if "pull" in weights:  # format version 1's name
             weights["penalty"] = weights.pop("pull")
         load_weights(network, weights)
         retries = Retries(*about["retries"]) if about.get("retries") else None
         trained = about["horizon"], about["history"], about["reviews"]
-        return cls(transition, directions, network, *trained, record.get("target"), record.get("survey"), retries)
+        target, survey = record.get("target"), record.get("survey")
+        return cls(transition, directions, network, *trained, target, survey, retries, shares)
 
     def save(self, path: str | Path) -> None:
         """Write the control as plain arrays."""
@@ -223,11 +232,12 @@ class Control:
         return cls.from_record(read_record(Path(path)), transition, path)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Steered:
     """Paths under a control, each stopping in the end state. A state is (x, v), shaped (path, 2, atom, 3)."""
 
     control: Control
+    channels: Array  # of the paths that are still under way
 
     @property
     def n_steps(self) -> int:
@@ -235,8 +245,9 @@ class Steered:
 
     def step(self, index: int, state: Array, rng: np.random.Generator) -> Step:
         transition, x, v = self.control.transition, state[:, 0].copy(), state[:, 1].copy()
-        shift = self.control.push(self.control.time_left(index), x, v).shift
+        shift = self.control.push(self.control.time_left(index), x, v, self.channels).shift
         segment = transition.engine.advance(x, v, rng, transition.frame_steps, frames=FRAMES_HELD, shift=shift)
         arrived = transition.regions[1].contains(transition.space.values(segment.x))
         hits = arrived.any(0)
+        self.channels = self.channels[~hits]
         return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, np.flatnonzero(~hits), hits)

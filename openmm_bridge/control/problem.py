@@ -25,11 +25,20 @@ from openmm_bridge.workers import Workplace
 
 T = TypeVar("T")
 SHARDS = 2  # a rollout's paths run in this many fixed parts, so that results do not depend on the cores
-MEMORY = 0.15  # ps that a target looks ahead. Longer is noisier; shorter sees the stiffness of an unrelaxed twist
-LEVER = 0.07  # ps: an error in the position's costate counts as what it does to the momentum's in this time
+MEMORY = 0.1  # ps that a target looks ahead. Longer is noisier; shorter sees the stiffness of an unrelaxed twist
+LEVER = 0.04  # ps: an error in the position's costate counts as what it does to the momentum's in this time
 ROUNDING = 1.1  # the penalty turns quadratic within this distance, since the last stretch runs downhill unaided
 FREE_SHARE = 0.1  # of the penalty, in the end, for a variable that the end state leaves free
+TOLERATED_MISS = 0.3  # widths, by which a channel's hits may pass beside its gate on average
+STRAYING_GAIN, STRAYING_RANGE = 0.2, (1.0, 10.0)
 NO_HITS = 0.02
+PENALTY_STEPS = {
+    0.2: 1.6,
+    0.9: 1.2,
+    0.975: 1.05,
+    0.99: 1.0,
+    1.0: 0.8,
+}  # the factor on the penalty, by the share of hits
 SMALL_COST = 30.0  # nats/ps: errors in a weaker control than this are no longer measured against its size
 
 
@@ -38,6 +47,7 @@ class _Recorded:
     """Paths that run to the aimed time of arrival, keeping what the sweep needs."""
 
     control: Control
+    channels: Array
 
     @property
     def n_steps(self) -> int:
@@ -45,13 +55,21 @@ class _Recorded:
 
     def step(self, index: int, state: Array, rng: np.random.Generator) -> Step:
         control, x, v = self.control, state[:, 0].copy(), state[:, 1].copy()
-        push = control.push(control.time_left(index), x, v)
+        push = control.push(control.time_left(index), x, v, self.channels)
         segment = control.transition.engine.advance(x, v, rng, control.hold_steps, shift=push.shift, record=True)
         return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, memo=(push, segment.tape))
 
 
 def _joined(outcomes: Sequence[Outcome]) -> Outcome:
     return Outcome(np.concatenate([o.hits for o in outcomes]), np.concatenate([o.costs for o in outcomes]))
+
+
+def _adapt_straying(network: ValueNetwork, channels: Array, misses: Array) -> None:
+    """Seek the least charge that keeps each channel's hits in it."""
+    for channel in np.unique(channels):
+        typical = np.abs(misses[channels == channel].mean(0)).max()
+        network.straying[channel] *= math.exp(STRAYING_GAIN * min(typical - TOLERATED_MISS, 1))
+    network.straying.clamp_(*STRAYING_RANGE)
 
 
 @dataclass(frozen=True)
@@ -71,34 +89,48 @@ class MolecularProblem:
         shards = zip(np.array_split(starts, SHARDS), rng.spawn(SHARDS), strict=True)
         return list(self.workplace.map(function, [(control, *shard, *more) for shard in shards], local=True))
 
-    def _terminal(self, values: Array, progress: float) -> Array:
+    def _terminal(self, values: Array, channels: Array, progress: float) -> Array:
         """Minus the gradient, by the user's variables, of the distance that is left."""
         region, lengths = self.control.transition.regions[1], self.control.transition.lengths
         # Free variables pick the channel early on, and would then only add to the cost.
         shares = np.full(len(lengths), np.interp(progress, [0, 0.5], [1, FREE_SHARE]))
         shares[list(region.bounds)] = 1
-        scaled = self.route.remaining(values) * shares / lengths
-        return scaled * shares / lengths / np.sqrt(np.square(scaled).sum(1, keepdims=True) + ROUNDING**2)
+        scaled = self.route.remaining(values, channels) * shares / lengths
+        slope = scaled * shares / lengths / np.sqrt(np.square(scaled).sum(1, keepdims=True) + ROUNDING**2)
+        return np.pad(slope, ((0, 0), (0, values.shape[1] - len(lengths))))
 
     def _rollout(
         self, control: Control, start: Array, rng: np.random.Generator, progress: float
-    ) -> tuple[list[Array], Outcome]:
+    ) -> tuple[list[Array], Outcome, Array, Array]:
+        """The regression's columns, the outcome, and each path's channel and by how much it missed the gate."""
         transition, root_kt = control.transition, math.sqrt(control.transition.bath.kt)
-        solute, steps = control.solute, [step for _, step in simulate(_Recorded(control), start, rng)]
+        # Minor channels get more than their share of the training.
+        channels = rng.choice(
+            len(control.shares), len(start), p=(np.array(control.shares) + 1 / len(control.shares)) / 2
+        )
+        solute, steps = control.solute, [step for _, step in simulate(_Recorded(control, channels), start, rng)]
         pushes, tapes = zip(*(step.memo for step in steps), strict=True)
-
-        def lift(modes: Modes, by_values: Array, by_momenta: Array) -> Array:
-            return kernels.lift(solute, modes.basis, modes.slopes, by_values, by_momenta, root_kt, start.shape[2])
-
         last = control.directions.modes(steps[-1].frames[-1, :, 0])
-        slope = (float(control.network.penalty) * self._terminal(last.values, progress)).astype(np.float32)
-        rho = math.exp(-control.hold / MEMORY)
+        values = np.array([*(push.modes.values for push in pushes), last.values])
+        going = ~np.maximum.accumulate(transition.regions[1].contains(values))  # (step, path)
+
+        def lift(n: int, modes: Modes, by_values: Array, by_momenta: Array) -> Array:
+            slopes = (np.where(going[n, :, None], part, 0).astype(np.float32) for part in (by_values, by_momenta))
+            return kernels.lift(solute, modes.basis, modes.slopes, *slopes, root_kt, start.shape[2])
+
+        penalty, rho = float(control.network.penalty), math.exp(-control.hold / MEMORY)
+        terminal = penalty * self._terminal(last.values, channels, progress)
+        # The sweep takes the network's gradient in the share 1 − ρ, and a running charge counts in full.
+        charges = (
+            penalty * control.network.straying.cpu().numpy()[channels, None] * self.route.toward_gate(values, channels)
+        )
+        charges = np.pad(charges * control.hold / (1 - rho), ((0, 0), (0, 0), (0, values.shape[2] - charges.shape[2])))
         targets = np.empty((2, len(steps), *last.values.shape), np.float32)
         for n, costate in sweep(
-            lift(last, slope, np.zeros_like(last.values)),
+            lift(-1, last, terminal, 0 * terminal),
             len(steps),
             lambda n, costate: np.array(transition.engine.pull_back(tapes[n], *costate), np.float32),
-            lambda n: lift(pushes[n].modes, pushes[n].by_values, pushes[n].by_momenta),
+            lambda n: lift(n, pushes[n].modes, pushes[n].by_values + charges[n], pushes[n].by_momenta),
             lambda n: rho,
         ):
             for half, vectors in enumerate(costate):
@@ -106,23 +138,35 @@ class MolecularProblem:
                     pushes[n].modes.basis, solute.places, vectors, solute.inverse_root_masses, root_kt
                 )
         left = np.repeat(np.array([[push.left] for push in pushes], np.float32), len(start), axis=1)
-        values, momenta, slopes = map(
-            np.array, zip(*((p.modes.values, p.momenta, p.modes.slopes) for p in pushes), strict=True)
+        momenta, slopes = np.array([push.momenta for push in pushes]), np.array([push.modes.slopes for push in pushes])
+        columns: list[Array] = [
+            left,
+            np.broadcast_to(channels, left.shape),
+            values[:-1],
+            momenta,
+            slopes * root_kt,
+            *targets,
+        ]
+        costs = -(np.stack([step.log_weight for step in steps]) * going[:-1]).sum(0)
+        return (
+            [column[going[:-1]] for column in columns],
+            Outcome(~going[-1], costs),
+            channels,
+            self.route.misses(values, channels),
         )
-        columns = [left, values, momenta, slopes * root_kt, *targets]
-        arrived = np.maximum.accumulate(transition.regions[1].contains(np.concatenate([columns[1], last.values[None]])))
-        costs = -(np.stack([step.log_weight for step in steps]) * ~arrived[:-1]).sum(0)
-        return [column.reshape(-1, *column.shape[2:]) for column in columns], Outcome(arrived[-1], costs)
 
     def roll_out(self, network: ValueNetwork, rng: np.random.Generator, progress: float) -> Rollout:
-        columns, outcomes = zip(*self._each_shard(self._rollout, network, self.paths, rng, progress), strict=True)
+        shards = self._each_shard(self._rollout, network, self.paths, rng, progress)
+        columns, outcomes, channels, misses = zip(*shards, strict=True)
+        outcome = _joined(outcomes)
+        _adapt_straying(network, np.concatenate(channels)[outcome.hits], np.concatenate(misses)[outcome.hits])
         samples = tuple(torch.from_numpy(np.concatenate(parts)) for parts in zip(*columns, strict=True))
-        return Rollout(samples, _joined(outcomes))
+        return Rollout(samples, outcome)
 
     def loss(self, network: ValueNetwork, *samples: torch.Tensor) -> torch.Tensor:
         """A Huber loss relative to the control's size: near the barrier, a few targets are enormous."""
-        left, values, momenta, speeds, position_target, momentum_target = samples
-        by_values, by_momenta = network.gradient(left, values, momenta)
+        left, channels, values, momenta, speeds, position_target, momentum_target = samples
+        by_values, by_momenta = network.gradient(left, channels, values, momenta)
         guess = torch.cat([LEVER * (by_values[:, :, None] * speeds).sum(1), by_momenta], 1)
         error = guess - torch.cat([LEVER * position_target, momentum_target], 1)
         size = guess.detach().square().sum(1) + SMALL_COST / self.control.transition.bath.friction
@@ -130,7 +174,7 @@ class MolecularProblem:
 
     def _sample(self, control: Control, start: Array, rng: np.random.Generator) -> Outcome:
         hits, costs = np.zeros(len(start), bool), np.zeros(len(start))
-        for paths, step in simulate(Steered(control), start, rng):
+        for paths, step in simulate(Steered(control, control.draw_channels(len(start), rng)), start, rng):
             hits[paths] = step.memo
             costs[paths] -= step.log_weight
         return Outcome(hits, costs)
@@ -139,6 +183,6 @@ class MolecularProblem:
         return _joined(self._each_shard(self._sample, network, len(self.starts), rng))
 
     def adapt(self, network: ValueNetwork, hit_fraction: float, progress: float) -> None:
-        """Steepen the penalty if paths fall short once the network has had time to learn, or if none arrives."""
-        if progress > (0.25 if hit_fraction > NO_HITS else 0):
-            network.penalty *= float(np.interp(hit_fraction, [0.2, 0.9, 0.97], [1.6, 1.15, 1.0]))
+        """Seek the least penalty under which nearly all paths arrive, once the network has had time to learn."""
+        if progress > (0.25 if hit_fraction > NO_HITS else 0.1):
+            network.penalty *= float(np.interp(hit_fraction, list(PENALTY_STEPS), list(PENALTY_STEPS.values())))

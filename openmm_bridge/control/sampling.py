@@ -67,7 +67,8 @@ def controlled_batch(control: Control, count: int, equilibration: int, rng: np.r
     start = draw_starts(transition, count, rng, equilibration)
     owners, states, running = [np.arange(count)], [start], [np.zeros(count)]
     log_weights, reactive = np.zeros(count), np.zeros(count, bool)
-    for paths, step in simulate(Steered(control), start, rng):
+    channels = control.draw_channels(count, rng)
+    for paths, step in simulate(Steered(control, channels), start, rng):
         log_weights[paths] += step.log_weight
         reactive[paths] = step.memo
         owners += [paths] * len(step.frames)
@@ -102,7 +103,13 @@ def _batch_size(control: Control, settings: SamplingSettings) -> int:
 
 def batch_folder(control: Control, settings: SamplingSettings, seed: int) -> str:
     """Where a store keeps the batches of this control, these settings and this seed."""
-    steered = control.transition.work_key(), weights_of(control.network), control.horizon, control.retries
+    steered = (
+        control.transition.work_key(),
+        weights_of(control.network),
+        control.horizon,
+        control.retries,
+        control.shares,
+    )
     return "controlled-" + digest(*steered, _batch_size(control, settings), settings.equilibration, seed)
 
 

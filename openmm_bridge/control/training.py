@@ -10,6 +10,7 @@ from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import Control, Retries, features_of
 from openmm_bridge.control.problem import NO_HITS, SHARDS, MolecularProblem
 from openmm_bridge.control.route import Route
+from openmm_bridge.control.scouting import Gates, scout
 from openmm_bridge.control.steering import steering
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.starts import draw_starts
@@ -18,7 +19,7 @@ from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.learning.trainer import Schedule, figures, fit
 from openmm_bridge.settings import LONGEST_HORIZON, SHORTEST_HORIZON, TrainingSettings
-from openmm_bridge.store import Record, digest
+from openmm_bridge.store import Record, digest, nest, part
 from openmm_bridge.transition import Transition
 from openmm_bridge.variables.soft import SoftDirections
 from openmm_bridge.workers import Workplace, limited_to
@@ -27,6 +28,7 @@ SMALL_MOLECULE = 45  # atoms
 ENOUGH_HITS = 0.97  # with fewer, late paths get further tries
 RETRY_SHARES = (0.15, 0.3, 0.6)  # of the horizon: the lengths of a try that are compared
 RETRY_GROWTH = 2.5  # of the horizon, with its tries
+FIRST_STRAYING = 3.0
 BIN_ENTROPY = 3.0  # kT by which even the lowest bin of a profile lies above zero
 
 
@@ -37,9 +39,14 @@ def _survey(transition: Transition, settings: TrainingSettings, seed: int, workp
     tasks = [(transition, settings.paths, child, settings.equilibration) for child in rng.spawn(SHARDS)]
     starts = list(workplace.map(draw_starts, tasks))
     workplace.progress(label, 1, 2, "")
-    surveyed = survey(transition, settings.paths, settings.equilibration // 4, rng, workplace)
+    surveyed, streams = survey(transition, settings.paths, settings.equilibration // 4, rng, workplace)
+    gates = scout(surveyed, streams, settings.equilibration // 12, rng, workplace)
     workplace.progress(label, 2, 2, "")
-    return {"starts": np.concatenate(starts), "profiles": surveyed.heights}
+    return {
+        "starts": np.concatenate(starts),
+        "profiles": surveyed.heights,
+        **nest("gates", gates.to_record() if gates else {}),
+    }
 
 
 def _horizon(transition: Transition, directions: SoftDirections, route: Route, starts: Array) -> float:
@@ -96,14 +103,22 @@ def fit_control(
             workplace.store[f"{name}/survey"] = _survey(transition, settings, seed, workplace)
     stored, directions = workplace.store[f"{name}/survey"], steering(transition)
     surveyed = Bias(transition, Bias.flat(transition).coordinate, stored["profiles"])
-    route = Route.over(surveyed)
+    route = Route.over(surveyed, Gates(**gates) if (gates := part("gates", stored)) else None)
     horizon = transition.horizon or _horizon(transition, directions, route, stored["starts"])
     check_horizon(horizon)
     features = features_of(transition, directions.space)
-    network = ValueNetwork(features, horizon, settings.width, generator(seed, "network"))
+    network = ValueNetwork(features, horizon, settings.width, generator(seed, "network"), len(route.shares))
     network.penalty.fill_(_penalty_slope(transition, surveyed.barrier))
+    network.straying.fill_(FIRST_STRAYING)
     network.scale.fill_(0.25 * float(network.penalty))
-    control = Control(transition, directions, network.to(device), horizon, survey=surveyed.heights)
+    control = Control(
+        transition,
+        directions,
+        network.to(device),
+        horizon,
+        survey=surveyed.heights,
+        shares=tuple(route.shares.tolist()),
+    )
     problem = MolecularProblem(control, route, stored["starts"], settings.paths, workplace)
     schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))
     training = fit(problem, network, schedule, seed, workplace, f"{name}/training")

@@ -35,11 +35,11 @@ def climb(
 
 def survey(
     transition: Transition, walkers: int, max_rounds: int, rng: np.random.Generator, workplace: Workplace
-) -> Bias:
+) -> tuple[Bias, list[Replicas]]:
     """Climb the barrier from both states, with `walkers` in each stream."""
     moves = Moves(transition)
     streams = [
         Replicas.joined([settle(transition, moves, state, walkers // 2, rng) for state in (START, END)])
         for _ in range(STREAMS)
     ]
-    return climb(Bias.flat(transition), moves, streams, rng, range(MIN_ROUNDS, max_rounds), workplace)[0]
+    return climb(Bias.flat(transition), moves, streams, rng, range(MIN_ROUNDS, max_rounds), workplace)

@@ -4,9 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from openmm_bridge.arrays import Array
 
+DEPTH = 3  # hidden layers of a value network
+TAG = 2.0  # the input that names a channel
 MOMENTUM = 0.3  # scales the input: driven momenta reach several times their thermal size
 
 
@@ -27,20 +30,20 @@ def perceptron(sizes: list[int], rng: np.random.Generator) -> torch.nn.Sequentia
 class Features(torch.nn.Module):
     """Two inputs for each variable: the sine and cosine of a periodic one, or another's scaled offset and its sine."""
 
-    centres: torch.Tensor
-    rates: torch.Tensor
-    periodic: torch.Tensor
+    centres: Tensor
+    rates: Tensor
+    periodic: Tensor
 
     def __init__(self, periods: Array, centres: Array, lengths: Array) -> None:
         super().__init__()
         for name, value in {"centres": centres, "rates": 1 / lengths, "periodic": periods > 0}.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
 
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
+    def forward(self, values: Tensor) -> Tensor:
         phase = (values - self.centres) * self.rates
         return torch.cat([phase.sin(), torch.lerp(phase, phase.cos(), self.periodic)], -1)
 
-    def pull_back(self, values: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+    def pull_back(self, values: Tensor, gradient: Tensor) -> Tensor:
         """Turn a gradient with respect to the features into one with respect to the variables."""
         phase = (values - self.centres) * self.rates
         first, second = gradient.chunk(2, -1)
@@ -48,39 +51,41 @@ class Features(torch.nn.Module):
 
 
 class ValueNetwork(torch.nn.Module):
-    """V(time left, variables, momenta) ≈ log of the chance to reach the end state. The control is its gradient.
+    """V(time left, channel, variables, momenta) ≈ log of the chance to arrive. The control is its gradient.
 
-    `penalty` is the slope of the terminal penalty, which training adapts. `scale` is V's size in nats.
+    Training adapts `penalty`, the slope of the terminal penalty, and `straying`, each channel's charge for missing its
+    gate, in penalties per ps. `scale` is V's size in nats.
     """
 
-    penalty: torch.Tensor
-    scale: torch.Tensor
-    clock_rates: torch.Tensor
+    penalty: Tensor
+    straying: Tensor
+    scale: Tensor
+    clock_rates: Tensor
+    tags: Tensor  # the inputs that name each channel
 
     def __init__(
-        self, features: Features, horizon: float, width: int, rng: np.random.Generator, depth: int = 3
+        self, features: Features, horizon: float, width: int, rng: np.random.Generator, channels: int = 1
     ) -> None:
         super().__init__()
         self.features = features
         self.register_buffer("clock_rates", torch.tensor([-1.0, -4.0, -16.0]) / horizon)
         self.register_buffer("penalty", torch.tensor(1.0))
+        self.register_buffer("straying", torch.ones(channels))
         self.register_buffer("scale", torch.tensor(1.0))
-        self.layers = perceptron([3 + 3 * len(features.centres), *[width] * depth, 1], rng)
+        self.register_buffer("tags", TAG * torch.eye(channels)[:, : channels * (channels > 1)], persistent=False)
+        self.layers = perceptron([3 + self.tags.shape[1] + 3 * len(features.centres), *[width] * DEPTH, 1], rng)
 
-    def _inputs(self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor) -> torch.Tensor:
-        return torch.cat(
-            [2 * (left[:, None] * self.clock_rates).exp() - 1, self.features(values), MOMENTUM * momenta], 1
-        )
+    def _inputs(self, left: Tensor, channels: Tensor, values: Tensor, momenta: Tensor) -> Tensor:
+        clocks = 2 * (left[:, None] * self.clock_rates).exp() - 1
+        return torch.cat([clocks, self.tags[channels], self.features(values), MOMENTUM * momenta], 1)
 
-    def forward(self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor) -> torch.Tensor:
-        return self.scale * self.layers(self._inputs(left, values, momenta))[:, 0]
+    def forward(self, left: Tensor, channels: Tensor, values: Tensor, momenta: Tensor) -> Tensor:
+        return self.scale * self.layers(self._inputs(left, channels, values, momenta))[:, 0]
 
-    def gradient(
-        self, left: torch.Tensor, values: torch.Tensor, momenta: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def gradient(self, left: Tensor, channels: Tensor, values: Tensor, momenta: Tensor) -> tuple[Tensor, Tensor]:
         """∂V/∂variables and ∂V/∂momenta. Written out, it costs half of what autograd's double pass does."""
         *hidden, last = (layer for layer in self.layers if isinstance(layer, torch.nn.Linear))
-        signal, slopes = self._inputs(left, values, momenta), []
+        signal, slopes = self._inputs(left, channels, values, momenta), []
         for layer in hidden:
             signal = torch.nn.functional.linear(signal, layer.weight, layer.bias)
             gate = signal.sigmoid()
@@ -90,4 +95,4 @@ class ValueNetwork(torch.nn.Module):
         for layer, slope in zip(reversed(hidden), reversed(slopes), strict=True):
             back = (back * slope) @ layer.weight
         count = values.shape[1]
-        return self.features.pull_back(values, back[:, 3:-count]), MOMENTUM * back[:, -count:]
+        return self.features.pull_back(values, back[:, -3 * count : -count]), MOMENTUM * back[:, -count:]

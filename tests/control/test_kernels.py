@@ -13,21 +13,22 @@ from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.learning.network import ValueNetwork
 
 
-@pytest.fixture(scope="module", params=[6, 64])
+@pytest.fixture(scope="module", params=[(6, 1), (6, 4), (64, 3)])
 def pushed(request):
     transition, rng = dipeptide(), np.random.default_rng(0)
     directions = steering(transition)
-    network = ValueNetwork(features_of(transition, directions.space), 2.0, request.param, rng)
+    network = ValueNetwork(features_of(transition, directions.space), 2.0, request.param[0], rng, request.param[1])
     torch.nn.init.constant_(network.layers[-1].weight, 0.3)
     network.scale.fill_(7)
     control, starts = Control(transition, directions, network, 2.0), draw_starts(transition, 21, rng, 10)
-    return control, starts[:, 1], control.push(0.7, starts[:, 0], starts[:, 1])
+    return control, starts[:, 1], control.push(0.7, starts[:, 0], starts[:, 1], np.arange(21) % request.param[1])
 
 
 def test_the_networks_gradient_is_autograds(pushed):
     control, _, push = pushed
     inputs = [torch.tensor(array, requires_grad=True) for array in (push.modes.values, push.momenta)]
-    expected = torch.autograd.grad(control.network(torch.full((21,), 0.7), *inputs).sum(), inputs)
+    channels = torch.arange(21) % len(control.network.tags)
+    expected = torch.autograd.grad(control.network(torch.full((21,), 0.7), channels, *inputs).sum(), inputs)
     assert expected[0].abs().max() > 0.1
     np.testing.assert_allclose([push.by_values, push.by_momenta], np.array(expected), atol=2e-4)
 

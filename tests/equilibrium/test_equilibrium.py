@@ -21,7 +21,7 @@ from openmm_bridge.molecule.chemistry import signed_volumes
 
 
 def surveyed(transition, rng):
-    return survey(transition, 64, 40, rng, Workplace())
+    return survey(transition, 64, 40, rng, Workplace())[0]
 
 
 def from_both_states(transition, moves, count, rng):

@@ -63,13 +63,13 @@ def test_interrupted_training_resumes_to_the_same_network(monkeypatch):
 
 def test_the_written_out_gradient_is_autograds():
     rng = np.random.default_rng(0)
-    network = ValueNetwork(Features(np.array([2 * np.pi, 0, 3]), rng.random(3), rng.random(3) + 0.5), 2.0, 16, rng)
+    network = ValueNetwork(Features(np.array([2 * np.pi, 0, 3]), rng.random(3), rng.random(3) + 0.5), 2.0, 16, rng, 2)
     torch.nn.init.constant_(network.layers[-1].weight, 0.3)
     network.scale.fill_(7)
     values, momenta = (torch.tensor(rng.normal(size=(9, 3)), dtype=torch.float32, requires_grad=True) for _ in "ab")
-    left = torch.linspace(0, 2, 9)
-    expected = torch.autograd.grad(network(left, values, momenta).sum(), (values, momenta))
-    torch.testing.assert_close(network.gradient(left, values, momenta), expected)
+    given = torch.linspace(0, 2, 9), torch.arange(9) % 2
+    expected = torch.autograd.grad(network(*given, values, momenta).sum(), (values, momenta))
+    torch.testing.assert_close(network.gradient(*given, values, momenta), expected)
 
 
 @given(st.floats(0, 1))
