@@ -55,9 +55,9 @@ def arguments(case: str, from_structures: bool, scratch: Path) -> list[object]:
     return ["--start", start, "--end", end, "--temperature", f"{kelvin} K", *forcefield]
 
 
-def measure(case: str, seed: int, from_structures: bool, folder: Path) -> None:
+def measure(case: str, seed: int, from_structures: bool, stage: str, folder: Path) -> None:
     out = folder / f"{case}-{seed}{'-structures' * from_structures}"
-    used = command("run", *arguments(case, from_structures, folder), "--seed", seed, "--out", out)
+    used = command(stage, *arguments(case, from_structures, folder), "--seed", seed, "--out", out)
     found = summary(out) if (out / "summary.json").exists() else {}
     cells = [f"{found['controlled']['hit_fraction']:.1%}" if "controlled" in found else "", "none", "", "", "", ""]
     if ensemble := found.get("ensemble"):
@@ -77,10 +77,11 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=[*DEVELOPED_ON, *OTHERS], help="as in binaphthyl-300, in K")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     parser.add_argument("--structures", action="store_true", help="propose each job")
+    parser.add_argument("--stage", default="run", help="the command, such as rate")
     parser.add_argument("--out", type=Path, help="keep the runs here")
     options = parser.parse_args()
     header("Case", "Seed", "Hits", "Rate, /s", "Reverse", "ΔG, kJ/mol", "Paths", "Hottest, K", "Status", "s", "GB")
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.cases:
             for number in options.seeds:
-                measure(name, number, options.structures, options.out or Path(scratch))
+                measure(name, number, options.structures, options.stage, options.out or Path(scratch))

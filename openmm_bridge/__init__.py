@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from openmm_bridge.control.integrator import ControlledLangevinIntegrator as ControlledLangevinIntegrator
     from openmm_bridge.control.molecular import Control as Control
+    from openmm_bridge.control.rate import controlled_rate as controlled_rate
     from openmm_bridge.control.sampling import ControlledPaths as ControlledPaths, sample as sample
     from openmm_bridge.errors import (
         BridgeError as BridgeError,
@@ -54,6 +55,7 @@ _MODULES = {
     "inputs.job": ["load_job"],
     "proposal.propose": ["propose_job", "smiles_job"],
     "pipeline.table": ["Conditions", "run_table"],
+    "control.rate": ["controlled_rate"],
     "control.sampling": ["ControlledPaths", "sample"],
     "molecular_system": ["MolecularSystem"],
     "network.result": ["Network"],

@@ -95,6 +95,7 @@ _add_stage("network", "network", "Find the slow motions and their kinetic networ
 _add_stage("train", "train", "Learn the control.")
 _add_stage("sample", "sample", "Draw controlled paths, training first if need be.")
 _add_stage("ensemble", "ensemble", "Draw the exact paths and the rate, after any earlier stage that is missing.")
+_add_stage("rate", "rate", "Draw the exact paths and the rate with no control, which is the quickest way to them.")
 
 
 @app.command()

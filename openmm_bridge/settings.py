@@ -29,6 +29,7 @@ class SamplingSettings(Options):
     n_paths: PathCount = 1024
     batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None  # None: 256, or fewer for a large system
     equilibration: Count = 160  # cycles that bring starts to equilibrium
+    own_rate: bool = True  # whether to seek the control's own rate, where its weights allow one
 
     def batch_for(self, path_bytes: float) -> int:
         return self.batch_size or int(max(2, min(256, 1.3e8 / path_bytes)))

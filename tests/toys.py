@@ -23,6 +23,7 @@ equilibration = 40
 n_paths = 256
 batch_size = 64
 equilibration = 20
+own_rate = false
 
 [ensemble]
 n_paths = 300

@@ -13,6 +13,7 @@ import torch
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.control import kernels
+from openmm_bridge.control.gates import Gates, gates_in, gates_record, shares_of
 from openmm_bridge.control.steering import steering
 from openmm_bridge.dynamics.systems import system_digest
 from openmm_bridge.errors import InputError
@@ -107,7 +108,7 @@ class Control:
     target: Array | None = field(default=None, repr=False)  # the structure it was trained to reach; None: the end's
     survey: Array | None = field(default=None, repr=False)  # the free energies that training found, as a Bias has them
     retries: Retries | None = None
-    shares: tuple[float, ...] = (1.0,)  # of the paths that are sent through each channel
+    gates: Gates | None = field(default=None, repr=False)  # of the channels, if any are known
 
     @property
     def best_hits(self) -> float:
@@ -165,6 +166,18 @@ class Control:
             scale=_view(network.scale).reshape(1),
         )
 
+    @property
+    def shares(self) -> Array:
+        """Of the paths that are sent through each channel."""
+        return shares_of(self.gates)
+
+    def gate_distances(self, values: Array) -> Array:
+        """From the user's variables to each channel's gate, in its widths."""
+        if self.gates is None:
+            return np.zeros((*values.shape[:-1], 1))
+        offsets = self.transition.space.difference(values[..., None, :], self.gates.centres)
+        return np.linalg.norm(offsets / self.gates.widths, axis=-1)
+
     def draw_channels(self, count: int, rng: np.random.Generator) -> Array:
         """The channel of each new path. It is drawn before any noise, so weights stay exact."""
         return rng.choice(len(self.shares), count, p=self.shares) if len(self.shares) > 1 else np.zeros(count, int)
@@ -187,7 +200,6 @@ class Control:
             "set of variables": json.dumps(_listed(self.directions.space.variables)),
             "user's variables": len(self.transition.space),
             "retries": self.retries,
-            "shares": self.shares,
             "elastic": self.directions.elastic,
             "holds": None if self.transition.holds is None else [span.to_data() for span in self.transition.holds],
         }
@@ -197,6 +209,7 @@ class Control:
             "probe": probe,
             "target": target,
             **nest("network", weights_of(self.network)),
+            **gates_record(self.gates),
         }
         return record if self.survey is None else record | {"survey": self.survey}
 
@@ -211,8 +224,10 @@ class Control:
             transition = transition.holding([Span.from_data(span) for span in about["holds"]])
         directions = steering(transition, added, about.get("elastic", False))
         features = features_of(transition, directions.space)
-        shares = tuple(about.get("shares", [1.0]))
-        network = ValueNetwork(features, about["horizon"], about["width"], np.random.default_rng(0), len(shares))
+        gates = gates_in(record)
+        network = ValueNetwork(
+            features, about["horizon"], about["width"], np.random.default_rng(0), len(shares_of(gates))
+        )
         weights = {"straying": np.ones(1), **part("network", record)}  # format version 1 has no channels
         if "pull" in weights:  # format version 1's name
             weights["penalty"] = weights.pop("pull")
@@ -220,7 +235,7 @@ class Control:
         retries = Retries(*about["retries"]) if about.get("retries") else None
         trained = about["horizon"], about["history"], about["reviews"]
         target, survey = record.get("target"), record.get("survey")
-        return cls(transition, directions, network, *trained, target, survey, retries, shares)
+        return cls(transition, directions, network, *trained, target, survey, retries, gates)
 
     def save(self, path: str | Path) -> None:
         """Write the control as plain arrays."""

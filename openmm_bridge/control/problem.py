@@ -105,9 +105,7 @@ class MolecularProblem:
         """The regression's columns, the outcome, and each path's channel and by how much it missed the gate."""
         transition, root_kt = control.transition, math.sqrt(control.transition.bath.kt)
         # Minor channels get more than their share of the training.
-        channels = rng.choice(
-            len(control.shares), len(start), p=(np.array(control.shares) + 1 / len(control.shares)) / 2
-        )
+        channels = rng.choice(len(control.shares), len(start), p=(control.shares + 1 / len(control.shares)) / 2)
         solute, steps = control.solute, [step for _, step in simulate(_Recorded(control, channels), start, rng)]
         pushes, tapes = zip(*(step.memo for step in steps), strict=True)
         last = control.directions.modes(steps[-1].frames[-1, :, 0])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.control.scouting import Gates
+from openmm_bridge.control.gates import Gates
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.transition import Transition
 
@@ -32,10 +32,6 @@ class Route:
     targets: Array
     cuts: Array
     gates: Gates | None
-
-    @property
-    def shares(self) -> Array:
-        return np.ones(1) if self.gates is None else self.gates.shares
 
     def remaining(self, values: Array, channels: Array | int = 0) -> Array:
         """How far each variable still has to go, with its sign."""

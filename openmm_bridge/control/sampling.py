@@ -103,14 +103,9 @@ def _batch_size(control: Control, settings: SamplingSettings) -> int:
 
 def batch_folder(control: Control, settings: SamplingSettings, seed: int) -> str:
     """Where a store keeps the batches of this control, these settings and this seed."""
-    steered = (
-        control.transition.work_key(),
-        weights_of(control.network),
-        control.horizon,
-        control.retries,
-        control.shares,
-    )
-    return "controlled-" + digest(*steered, _batch_size(control, settings), settings.equilibration, seed)
+    steered = control.transition.work_key(), weights_of(control.network), control.horizon, control.retries
+    drawn = control.shares.tolist(), _batch_size(control, settings), settings.equilibration, seed
+    return "controlled-" + digest(*steered, *drawn)
 
 
 def sample(

@@ -4,12 +4,12 @@ The survey's walkers are flat along the user's variables, so shots from their fr
 committor. No channel is known where those variables hide the barrier, or where paths rest in an intermediate.
 """
 
-from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.control.gates import Gates
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.walkers import Pace, Replicas
@@ -18,7 +18,6 @@ from openmm_bridge.kinetics.channels import find_channels
 from openmm_bridge.kinetics.estimators import weight_cap
 from openmm_bridge.kinetics.plan import Aim, Plan, explore
 from openmm_bridge.learning.weights import Weights
-from openmm_bridge.store import Record
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
@@ -33,19 +32,6 @@ MOST_CHANNELS, LEAST_SHARE = 4, 0.05
 QUARTILE = 0.6745  # of a standard normal
 REACH = 2.5  # widths, within which a path passes a gate
 NARROWEST = 0.2  # of a variable's natural unit
-
-
-@dataclass(frozen=True)
-class Gates:
-    """Where channels cross the barrier. All but the shares are shaped (channel, variable)."""
-
-    shares: Array
-    centres: Array
-    widths: Array
-    travels: Array  # by how much each variable changes along a path, with every turn counted
-
-    def to_record(self) -> Record:
-        return asdict(self)
 
 
 class _Found(NamedTuple):

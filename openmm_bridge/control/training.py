@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array, generator
+from openmm_bridge.control.gates import gates_in, gates_record, shares_of
 from openmm_bridge.control.molecular import Control, Retries, features_of
 from openmm_bridge.control.problem import NO_HITS, SHARDS, MolecularProblem
 from openmm_bridge.control.route import Route
-from openmm_bridge.control.scouting import Gates, scout
+from openmm_bridge.control.scouting import scout
 from openmm_bridge.control.steering import steering
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.starts import draw_starts
@@ -19,7 +20,7 @@ from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.learning.trainer import Schedule, figures, fit
 from openmm_bridge.settings import LONGEST_HORIZON, SHORTEST_HORIZON, TrainingSettings
-from openmm_bridge.store import Record, digest, nest, part
+from openmm_bridge.store import Record, digest
 from openmm_bridge.transition import Transition
 from openmm_bridge.variables.soft import SoftDirections
 from openmm_bridge.workers import Workplace, limited_to
@@ -45,7 +46,7 @@ def _survey(transition: Transition, settings: TrainingSettings, seed: int, workp
     return {
         "starts": np.concatenate(starts),
         "profiles": surveyed.heights,
-        **nest("gates", gates.to_record() if gates else {}),
+        **gates_record(gates),
     }
 
 
@@ -97,17 +98,17 @@ def fit_control(
 ) -> Control:
     """Train a control. `check_horizon` hears the horizon, in ps, before any path of that length is run."""
     device = torch_device(settings.device)
-    name = "training-" + digest(transition.work_key(), settings.model_dump_json(exclude={"device"}), seed)
+    name = "control-" + digest(transition.work_key(), settings.model_dump_json(exclude={"device"}), seed)
     if f"{name}/survey" not in workplace.store:
         with limited_to(workplace.threads):
             workplace.store[f"{name}/survey"] = _survey(transition, settings, seed, workplace)
     stored, directions = workplace.store[f"{name}/survey"], steering(transition)
     surveyed = Bias(transition, Bias.flat(transition).coordinate, stored["profiles"])
-    route = Route.over(surveyed, Gates(**gates) if (gates := part("gates", stored)) else None)
+    route = Route.over(surveyed, gates_in(stored))
     horizon = transition.horizon or _horizon(transition, directions, route, stored["starts"])
     check_horizon(horizon)
     features = features_of(transition, directions.space)
-    network = ValueNetwork(features, horizon, settings.width, generator(seed, "network"), len(route.shares))
+    network = ValueNetwork(features, horizon, settings.width, generator(seed, "network"), len(shares_of(route.gates)))
     network.penalty.fill_(_penalty_slope(transition, surveyed.barrier))
     network.straying.fill_(FIRST_STRAYING)
     network.scale.fill_(0.25 * float(network.penalty))
@@ -117,7 +118,7 @@ def fit_control(
         network.to(device),
         horizon,
         survey=surveyed.heights,
-        shares=tuple(route.shares.tolist()),
+        gates=route.gates,
     )
     problem = MolecularProblem(control, route, stored["starts"], settings.paths, workplace)
     schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))

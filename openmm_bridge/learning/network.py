@@ -80,7 +80,11 @@ class ValueNetwork(torch.nn.Module):
         return torch.cat([clocks, self.tags[channels], self.features(values), MOMENTUM * momenta], 1)
 
     def forward(self, left: Tensor, channels: Tensor, values: Tensor, momenta: Tensor) -> Tensor:
-        return self.scale * self.layers(self._inputs(left, channels, values, momenta))[:, 0]
+        return self.scale * self.layers[-1](self.hidden(left, channels, values, momenta))[:, 0]
+
+    def hidden(self, left: Tensor, channels: Tensor, values: Tensor, momenta: Tensor) -> Tensor:
+        """The last hidden layer, in which V is linear."""
+        return self.layers[:-1](self._inputs(left, channels, values, momenta))
 
     def gradient(self, left: Tensor, channels: Tensor, values: Tensor, momenta: Tensor) -> tuple[Tensor, Tensor]:
         """∂V/∂variables and ∂V/∂momenta. Written out, it costs half of what autograd's double pass does."""

@@ -104,7 +104,7 @@ class _Work:
     """What every attempt at one transition's answer shares."""
 
     survey: Survey
-    controlled: ControlledPaths
+    controlled: ControlledPaths | None
     settings: EnsembleSettings
     seed: int
     workplace: Workplace
@@ -112,7 +112,8 @@ class _Work:
     def _paths_of(self, step: Step, sampled: Sampled, settings: EnsembleSettings) -> PathEnsemble:
         if (transition := transition_of(step, sampled.tally)) is None:
             raise NotConvergedError("The network's walkers have left no frame in an intermediate. Try another --seed.")
-        seeds = np.concatenate([self.controlled.first_batch().x, self.survey.frames_within(transition.holds).x])
+        steered = [self.controlled.first_batch().x] if self.controlled else []
+        seeds = np.concatenate([*steered, self.survey.frames_within(transition.holds).x])
         return sample_ensemble(stirring(self.survey, transition), seeds, None, settings, self.seed, self.workplace)
 
     def _by_the_network(self, transition: Transition, sampled: Sampled, passage: Passage) -> Ensemble:
@@ -142,8 +143,12 @@ class _Work:
         """`transition` says what is held."""
         if sampled and passage and not passage.can_be_shot_through(transition):
             return self._by_the_network(transition, sampled, passage)
-        seeds, stirred = self.controlled.first_batch().x, stirring(self.survey, transition)
-        paths = sample_ensemble(stirred, seeds, self.controlled.survey, self.settings, self.seed, self.workplace)
+        if self.controlled:
+            seeds, profiles = self.controlled.first_batch().x, self.controlled.survey
+        else:
+            seeds, profiles = self.survey.frames_within(transition.holds).x, None
+        stirred = stirring(self.survey, transition)
+        paths = sample_ensemble(stirred, seeds, profiles, self.settings, self.seed, self.workplace)
         # A network has the slower returns, which must not be counted twice.
         longest = LONGEST if passage is None else max(2 * COOLING / transition.bath.friction, 1.0)
         paths = _with_bursts(paths, longest, self.settings.precision, self.seed)
@@ -172,14 +177,14 @@ def _question(transition: Transition, states: Microstates) -> Finding:
 
 def exact_ensemble(
     transition: Transition,
-    control: Control | ControlledPaths,
+    control: Control | ControlledPaths | None = None,
     settings: EnsembleSettings | None = None,
     *,
     slower_than: Any = None,
     seed: int = 0,
     workplace: Workplace | None = None,
 ) -> Ensemble:
-    """Sample the physical transition paths, starting from a control or from its paths.
+    """Sample the physical transition paths, starting from a control, from its paths or from neither.
 
     If there is a network, its wells that interconvert faster than the time `slower_than` are shown as one state.
     Raises NotConvergedError, saying what to change, if the run's own checks do not support a result.
@@ -208,7 +213,7 @@ def exact_ensemble(
 def slowest_ensemble(
     whole: WholeNetwork,
     transition: Transition,
-    controlled: ControlledPaths,
+    controlled: ControlledPaths | None,
     settings: EnsembleSettings,
     seed: int,
     workplace: Workplace,

@@ -10,6 +10,7 @@ from typing import Any
 from openmm import unit
 
 from openmm_bridge.control.molecular import Control
+from openmm_bridge.control.rate import controlled_rate
 from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files.capacity import check_fit
@@ -39,6 +40,10 @@ def _no_rate(error: NotConvergedError) -> dict[str, Any]:
     """The sections of the summary after a failure."""
     checks = summary.of_checks(error.checks) if isinstance(error, EnsembleNotConvergedError) else None
     return {"ensemble": None, "rate": None, "reverse_rate": None, "series": None, "checks": checks}
+
+
+def _question(transition: Transition) -> dict[str, Any]:
+    return {"job": summary.of_system(transition), "change": asdict(change_of(transition))}
 
 
 class MolecularRun:
@@ -81,7 +86,9 @@ class MolecularRun:
         write_network(self.folder.path / NETWORK, network)
         sections = {"network": summary.of_network(network), "held": [asdict(motion) for motion in network.held]}
         first = {"job": summary.of_system(self.system), "checks": summary.of_checks(network.checks)}
-        self._record("network", [], **(sections if "training" in self.folder.summary else sections | first))
+        self._record(
+            "network", [], **(sections if {"training", "ensemble"} & set(self.folder.summary) else sections | first)
+        )
         return self.whole
 
     def slowest(self, whole: WholeNetwork) -> Transition | None:
@@ -116,8 +123,7 @@ class MolecularRun:
                 f"Training stalled: at best {control.best_hits:.0%} of controlled paths reach "
                 f"{transition.end.name} within {control.horizon:g} ps. The exact paths do not depend on that."
             )
-        question = {"job": summary.of_system(transition), "change": asdict(change_of(transition))}
-        self._record("train", problems, **question, training=summary.of_control(control))
+        self._record("train", problems, **_question(transition), training=summary.of_control(control))
         return control
 
     def sample(self, control: Control) -> ControlledPaths:
@@ -133,8 +139,18 @@ class MolecularRun:
         with self.store.joining("controlled.h5", paths.selection):
             write_paths(self.folder.path / "controlled", paths, columns, paths.frame_log_weights())
         self.folder.remember(controlled_paths=len(paths))
-        self._record("sample", [], controlled=summary.of_controlled(paths))
+        self._record("sample", [], controlled=summary.of_controlled(paths) | self._own_rate(control, paths))
         return paths
+
+    def _own_rate(self, control: Control, paths: ControlledPaths) -> dict[str, Any]:
+        """The control's own rate, or why there is none."""
+        if not self.settings.sampling.own_rate:
+            return {}
+        try:
+            rate = controlled_rate(control, paths, self.settings.sampling, seed=self.seed, workplace=self.workplace)
+        except NotConvergedError as error:
+            return {"no_rate": str(error)}
+        return {"rate": summary.of_flux(rate)}
 
     def _set_aside_version_1(self) -> None:
         """Keep a copy of the exact paths and the rate of format version 1, whose batches cannot be continued."""
@@ -147,20 +163,21 @@ class MolecularRun:
                         shutil.copyfile(file, scratch)
             self.say(f"The exact paths are computed afresh. Those of the earlier release are kept in {kept}.")
 
-    def _exact(self, transition: Transition, controlled: ControlledPaths) -> Ensemble:
+    def _exact(self, transition: Transition, controlled: ControlledPaths | None) -> Ensemble:
         settings, seed, workplace = self.settings.ensemble, self.seed, self.workplace
         if self.whole:
             return slowest_ensemble(self.whole, transition, controlled, settings, seed, workplace)
         slower_than = self.slower_than and self.slower_than * unit.picosecond
         return exact_ensemble(transition, controlled, settings, slower_than=slower_than, seed=seed, workplace=workplace)
 
-    def ensemble(self, transition: Transition, controlled: ControlledPaths) -> Ensemble | None:
+    def ensemble(self, transition: Transition, controlled: ControlledPaths | None) -> Ensemble | None:
         settings, path = self.settings.ensemble, self.folder.path
         self._set_aside_version_1()
         try:
             ensemble = self._exact(transition, controlled)
         except NotConvergedError as error:
-            self._record("ensemble", [str(error)], **_no_rate(error), **({} if self.whole else {"network": None}))
+            sections = _question(transition) | _no_rate(error) | ({} if self.whole else {"network": None})
+            self._record("ensemble", [str(error)], **sections)
             with self.store.joining("paths.h5", {}):
                 for file in (file for pattern in _ENSEMBLE_FILES for file in path.glob(pattern)):
                     file.unlink()
@@ -182,15 +199,22 @@ class MolecularRun:
             file.unlink()
         if ensemble.network and not self.whole:
             write_network(path / NETWORK, ensemble.network)
-        self.folder.remember(paths=settings.n_paths, precision=settings.precision)
-        self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **summary.of_ensemble(ensemble))
+        self.folder.remember(paths=settings.n_paths, precision=settings.precision, unseeded=controlled is None)
+        sections = _question(transition) | summary.of_ensemble(ensemble)
+        self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **sections)
         return ensemble
 
-    def series(self, temperatures: Sequence[float], rate: Rate, controlled: ControlledPaths) -> None:
+    def series(self, temperatures: Sequence[float], rate: Rate, controlled: ControlledPaths | None) -> None:
         """Add the rates at further temperatures."""
         job = self.folder.path / SLOWEST / "job.toml" if self.whole else self.folder.job
         self.folder.remember(temperatures=list(temperatures))
         section, problems = measure_series(
-            job, rate, temperatures, controlled, self.settings.ensemble, self.seed, self.workplace
+            job,
+            {self.system.bath.temperature: rate},
+            temperatures,
+            controlled,
+            self.settings.ensemble,
+            self.seed,
+            self.workplace,
         )
         self._record("series", problems, series=section)

@@ -18,33 +18,36 @@ PATHS = 100  # only the rate is kept, and its precision asks for more where it n
 
 
 def _rate_at(
-    kelvin: float, job: Path, controlled: ControlledPaths, settings: EnsembleSettings, seed: int, workplace: Workplace
+    kelvin: float,
+    job: Path,
+    controlled: ControlledPaths | None,
+    settings: EnsembleSettings,
+    seed: int,
+    workplace: Workplace,
 ) -> Rate:
     """The controlled paths seed the walkers, and the free energies that training found are the first bias."""
     transition = load_job(job, temperature=f"{kelvin!r} K").transition
-    survey = controlled.survey
-    if survey is not None:
-        survey = survey * controlled.transition.bath.temperature / kelvin
+    if controlled and controlled.survey is not None:
+        controlled = replace(controlled, survey=controlled.survey * controlled.transition.bath.temperature / kelvin)
 
     def progress(task: str, done: int, total: int, remark: str) -> None:
         workplace.progress(f"{task} at {kelvin:g} K", done, total, remark)
 
     few = settings.model_copy(update={"n_paths": min(PATHS, settings.n_paths), "max_batches": settings.budget})
-    seeds, labelled = replace(controlled, survey=survey), replace(workplace, progress=progress)
-    return exact_ensemble(transition, seeds, few, seed=seed, workplace=labelled).rate
+    return exact_ensemble(transition, controlled, few, seed=seed, workplace=replace(workplace, progress=progress)).rate
 
 
 def measure_series(
     job: Path,
-    first: Rate,
+    known: dict[float, Rate],
     temperatures: Sequence[float],
-    controlled: ControlledPaths,
+    controlled: ControlledPaths | None,
     settings: EnsembleSettings,
     seed: int,
     workplace: Workplace,
 ) -> tuple[dict[str, Any] | None, list[str]]:
     """The summary's section, if two temperatures give a rate, and the reason for each that gives none."""
-    rates, problems = {controlled.transition.bath.temperature: first}, []
+    rates, problems = dict(known), []
     for kelvin in temperatures:
         try:
             rates[kelvin] = _rate_at(kelvin, job, controlled, settings, seed, workplace)

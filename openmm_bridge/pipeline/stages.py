@@ -48,7 +48,9 @@ class Request:
 
     @property
     def stages(self) -> tuple[str, ...]:
-        """Those of a transition. The stage "network" comes before them all."""
+        """Those of a transition. The stage "network" comes before them all, and "rate" is the last with none before."""
+        if self.last_stage == "rate":
+            return STAGES[-1:]
         return () if self.last_stage == "network" else STAGES[: STAGES.index(self.last_stage) + 1]
 
 
@@ -106,7 +108,7 @@ def _temperatures(job: Job, request: Request, folder: RunFolder) -> list[float]:
     """Those of the series, in K, apart from the job's own."""
     given = (quantities.TEMPERATURE.parse(text, "temperature") for text in request.further_temperatures)
     further = [*folder.earlier("temperatures", []), *(positive(each, unit.kelvin, "temperature") for each in given)]
-    if request.further_temperatures and request.last_stage != STAGES[-1]:
+    if request.further_temperatures and STAGES[-1] not in request.stages:
         raise InputError("Several temperatures make a series of rates, which needs `run` or `ensemble`.")
     return [kelvin for kelvin in dict.fromkeys(further) if kelvin != job.system.bath.temperature]
 
@@ -117,7 +119,7 @@ def _identity(job: Job, settings: StageSettings, request: Request, folder: RunFo
         "job": job.system.fingerprint(),
         "seed": _seed(request, folder),
         "[training] table": settings.training.model_dump(exclude={"device"}, exclude_defaults=True),
-        "[sampling] table": settings.sampling.model_dump(exclude={"n_paths"}, exclude_defaults=True),
+        "[sampling] table": settings.sampling.model_dump(exclude={"n_paths", "own_rate"}, exclude_defaults=True),
     }
     has_control = is_whole(folder.path / "control.npz")
     if request.control:
@@ -135,9 +137,15 @@ def _run_molecule(
     if job.system is job.former:
         say("Note: This run keeps the impropers that it began with, which follow the sorted atoms and not your file.")
     system, settings = job.system, _settings(job, request, folder)
+    if request.control and request.last_stage == "rate":
+        raise InputError("`rate` uses no control. Leave out --control, or use `run`.")
     given = Control.load(request.control, job.transition) if request.control else None
     identity, temperatures = _identity(job, settings, request, folder), _temperatures(job, request, folder)
-    stages = request.stages[1:] if given or is_whole(folder.path / "control.npz") else request.stages
+    # Exact paths go on as they began, with or without a control's seeds, so that none is lost.
+    unseeded = folder.earlier("unseeded", request.last_stage == "rate" and not (folder.path / "paths.h5").exists())
+    wanted = STAGES if request.last_stage == "rate" and not unseeded else request.stages
+    trained = given or is_whole(folder.path / "control.npz")
+    stages = tuple(stage for stage in wanted if not (trained and stage == "train"))
     horizon, slower_than = given.horizon if given else None, _slower_than(request, settings, folder)
     run = MolecularRun(job, settings, slower_than, identity["seed"], folder, workplace, say)
     run.check_fit(stages, horizon)
@@ -153,13 +161,15 @@ def _run_molecule(
         if whole and request.stages:
             transition = run.slowest(whole)
         control = controlled = ensemble = None
-        if transition:
+        if transition and "train" in wanted:
             control = run.train(transition, given, stages)
-            run.check_fit(request.stages[1:], control.horizon)
-            controlled = run.sample(control) if "sample" in request.stages else None
-            ensemble = run.ensemble(transition, controlled) if controlled and "ensemble" in request.stages else None
-            if temperatures and controlled and ensemble:
-                run.series(temperatures, ensemble.rate, controlled)
+            run.check_fit(wanted[1:], control.horizon)
+            controlled = run.sample(control) if "sample" in wanted else None
+        if transition and "ensemble" in wanted:
+            seeds = None if unseeded else controlled
+            ensemble = run.ensemble(transition, seeds)
+            if temperatures and ensemble:
+                run.series(temperatures, ensemble.rate, seeds)
         write_report(folder.path)
     network = whole.network if whole else ensemble.network if ensemble else None
     return Results(folder.summary, folder.problems, control, controlled, ensemble, network)
@@ -173,9 +183,11 @@ def _run_sde(
         or request.precision
         or request.slower_than
         or request.further_temperatures
-        or not request.stages
+        or "train" not in request.stages
     ):
-        raise InputError("--control, --precision, temperatures and networks apply to molecules, not to an SDE job.")
+        raise InputError(
+            "--control, --precision, temperatures, networks and `rate` apply to molecules, not to an SDE job."
+        )
     seed, stages = _seed(request, folder), request.stages[:2]
     count = max(request.controlled_paths or request.paths or job.n_paths, folder.earlier("paths", 0))
     check_fit(sde_needs(job, count, workplace.threads), folder.path)

@@ -55,7 +55,12 @@ def of_molecule(about: About) -> dict[str, Any]:
 
 
 def of_control(control: Control) -> dict[str, Any]:
-    return {"horizon_ps": control.horizon, "history": control.history, "reviews": control.reviews}
+    return {
+        "horizon_ps": control.horizon,
+        "channel_shares": control.shares.tolist(),
+        "history": control.history,
+        "reviews": control.reviews,
+    }
 
 
 def of_controlled(paths: ControlledPaths) -> dict[str, Any]:
@@ -67,11 +72,12 @@ def of_controlled(paths: ControlledPaths) -> dict[str, Any]:
     }
 
 
+def of_flux(rate: Rate) -> dict[str, Any]:
+    return {"per_second": rate.per_second, "standard_error": rate.standard_error, "interval_95": rate.interval}
+
+
 def of_rate(rate: Rate) -> dict[str, Any]:
-    return {
-        "per_second": rate.per_second,
-        "standard_error": rate.standard_error,
-        "interval_95": rate.interval,
+    return of_flux(rate) | {
         "mfpt_ns": rate.mean_wait.value,
         "mfpt_standard_error_ns": rate.mean_wait.standard_error,
         "mfpt_interval_95_ns": rate.mean_wait.interval(rate.groups),

@@ -92,13 +92,17 @@ def _sampling(summary: dict[str, Any]) -> list[str]:
             f"ones; mean duration {_measured(ensemble['mean_duration_ps'])} ps"
         )
     if "horizon_ps" in summary.get("training", {}):
-        lines.append(f"Control: horizon {summary['training']['horizon_ps']:g} ps")
+        shares = ", ".join(f"{share:.0%}" for share in summary["training"].get("channel_shares", []))
+        channels = f"; it sends {shares} of its paths through its channels" * ("," in shares)
+        lines.append(f"Control: horizon {summary['training']['horizon_ps']:g} ps{channels}")
     if paths := summary.get("controlled"):
         cost = "" if paths["mean_cost_nats"] is None else f" at {paths['mean_cost_nats']:.1f} nats"
         lines.append(
             f"Controlled paths: {paths['n_paths']}, with {paths['hit_fraction']:.1%} hits{cost}; "
             f"effective sample size {paths['effective_sample_size']:.1f}"
         )
+        if own := paths.get("rate"):
+            lines.append(f"Rate from the control itself: {own['per_second']:.3g} ± {own['standard_error']:.2g} /s")
     if density := summary.get("density"):
         lines.append(f"Log transition {density['kind']}: {density['log_value']:.4f} ± {density['relative_error']:.4f}")
     return lines

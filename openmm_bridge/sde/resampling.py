@@ -1,9 +1,4 @@
-"""Resampling along the way (sequential Monte Carlo), for controls whose weights spread too far.
-
-A path's weight so far says little by itself: one that has paid for the barrier has less left to pay. Paths are
-therefore resampled by their weight times a forecast of the weight to come. The forecast is divided out again, so
-it affects the variance and never the mean.
-"""
+"""Resampling a bridge's paths along the way, for controls whose weights spread too far."""
 
 from dataclasses import dataclass
 
@@ -12,8 +7,8 @@ import torch
 
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.errors import NotConvergedError
+from openmm_bridge.learning.forecast import fit_forecasts, resampled
 from openmm_bridge.learning.rollout import Step, simulate
-from openmm_bridge.learning.weights import Weights
 from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.process import ControlledProcess
@@ -21,9 +16,6 @@ from openmm_bridge.store import Record
 from openmm_bridge.workers import single_threaded_torch
 
 CHECKPOINTS = 40
-RESAMPLE_BELOW = 0.5  # effective share of a group
-RIDGE = 1e-5
-TRUST = 3.0  # nats: a forecast is believed this far and no further, since it is poor where paths seldom go
 FITTED_PATHS = 4096
 
 
@@ -49,35 +41,20 @@ class Forecast:
 
     @classmethod
     def fitted(cls, control: Control, x: Array, costs_ahead: Array) -> "Forecast":
-        """Fit backward, one stretch at a time: over a short stretch, weights are even enough to be averaged."""
         arrived = np.flatnonzero(np.isfinite(costs_ahead).all(axis=1))[:FITTED_PATHS]
         if not len(arrived):
             raise NotConvergedError("No path reached the target, so nothing shows which paths to resample.")
-        stretches = -np.diff(costs_ahead[arrived], append=0.0, axis=1).T
-        fits, later = {}, np.zeros(len(arrived))
+        indices = checkpoints(control.bridge).tolist()
         with single_threaded_torch():
-            for index, costs in zip(checkpoints(control.bridge)[::-1].tolist(), stretches[::-1], strict=True):
-                features = _features(control, index, x[arrived, index])
-                seen = costs + later - (costs + later).mean()
-                fits[index] = _soft_fit(features, seen)
-                later = (features @ fits[index]).clip(seen - TRUST, seen + TRUST)
+            fits = fit_forecasts(
+                indices, lambda index: _features(control, index, x[arrived, index]), costs_ahead[arrived]
+            )
         return cls(control, fits)
 
     def cost(self, index: int, state: Array) -> Array:
         """Up to a constant."""
         with np.errstate(all="ignore"):
             return np.nan_to_num(_features(self.control, index, state) @ self.fits[index], nan=0, posinf=0, neginf=0)
-
-
-def _soft_fit(features: Array, costs: Array) -> Array:
-    """Coefficients of −log E[exp(−cost) | features], by Fisher scoring from the least-squares fit."""
-    moments = features.T @ features
-    project = np.linalg.solve(moments + np.diag(RIDGE * len(costs) * features.var(axis=0) + 1e-9), features.T)
-    coefficients = project @ costs
-    for _ in range(4):
-        fitted = features @ coefficients
-        coefficients = project @ (fitted - np.expm1(np.minimum(fitted - costs, 1.5)))
-    return coefficients
 
 
 class _ResampledProcess:
@@ -96,12 +73,7 @@ class _ResampledProcess:
             return Step(step.frames, step.log_weight, None if alive.any() else step.survivors)
         parents = None
         if index + 1 in self.forecast.fits:
-            promise = self.log_weight - self.forecast.cost(index + 1, step.frames[-1])
-            promise = np.where(alive, (promise - np.median(promise[alive])).clip(-TRUST, TRUST), -np.inf)
-            weights = Weights(promise)
-            if weights.effective_sample_size < RESAMPLE_BELOW * len(state):
-                parents = weights.resample(len(state), rng)
-                self.log_weight = self.log_weight[parents] - promise[parents] + weights.log_mean
+            parents, self.log_weight = resampled(self.log_weight, self.forecast.cost(index + 1, step.frames[-1]), rng)
         if parents is None and not alive.all():  # split survivors into the free places, sharing their weights
             parents = np.where(alive, np.arange(len(state)), rng.choice(np.flatnonzero(alive), len(state)))
             self.log_weight = self.log_weight[parents] - np.log(np.bincount(parents)[parents])

@@ -1,0 +1,181 @@
+"""A second, independent rate: that of the controlled paths themselves, where friction makes their weights useful.
+
+From equilibrium in the start state, first arrivals come at the constant rate k once a path has had time to cross. So
+
+    k = Σ_channels E[w · 1(arrives in the window, by this channel)] / length of the window,
+
+where each channel's paths are steered through it, and the window is where they usually arrive.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+
+from openmm_bridge.arrays import Array, generator
+from openmm_bridge.control.molecular import FRAMES_HELD, Control, Steered
+from openmm_bridge.control.sampling import ControlledPaths, batch_folder
+from openmm_bridge.equilibrium.starts import draw_starts
+from openmm_bridge.errors import NotConvergedError
+from openmm_bridge.kinetics.estimators import Rate
+from openmm_bridge.learning.forecast import fit_forecasts, resampled
+from openmm_bridge.settings import SamplingSettings
+from openmm_bridge.store import Record
+from openmm_bridge.transition import START
+from openmm_bridge.workers import Workplace, limited_to, single_threaded_torch
+
+WIDEST_SPREAD = 6.0  # nats, of the hits' log-weights. Resampling does not mend more
+STARTS, COPIES = 128, 4  # equilibrium draws of a group, and paths from each for each channel
+PILOT_COPIES = 16
+FEWEST_FITTED = 300  # paths of a pilot
+CHECKPOINT_HOLDS = 4
+WINDOW = (0.15, 0.85)  # quantiles of the times of arrival
+GROUPS, MOST_GROUPS = 16, 64
+WANTED_ERROR, WORST_ERROR = 0.07, 0.15
+HEAVIEST = 4.0  # times the mean, that one group may give
+MOST_ARRIVED = 0.05  # of the physical paths within the horizon. With more, the start state is drained
+SETTLING = 2.5  # durations of a crossing, that must pass before the window
+
+
+@dataclass(frozen=True)
+class _Aim:
+    """What a channel's pilot found. Times are in frames, and the window holds its last but not its first."""
+
+    channel: int
+    window: tuple[int, float] = (0, math.inf)
+    forecasts: dict[int, Array] = field(default_factory=dict)  # by the index of the hold
+
+
+@dataclass(frozen=True)
+class _Arrivals:
+    """Of the paths that arrived in the window by their own channel."""
+
+    origins: Array
+    log_weights: Array
+    times: Array
+    durations: Array  # since the last frame in the start state
+
+
+def _features(control: Control, index: int, state: Array, channel: int) -> Array:
+    push = control.push(control.time_left(index), state[:, 0], state[:, 1], channel)
+    given = torch.full((len(state),), push.left), torch.full((len(state),), channel)
+    with torch.no_grad():
+        hidden = control.network.hidden(*given, torch.from_numpy(push.modes.values), torch.from_numpy(push.momenta))
+    return np.column_stack([hidden.numpy(), np.ones(len(state))])
+
+
+def _run(
+    control: Control,
+    aim: _Aim,
+    state: Array,
+    rng: np.random.Generator,
+    seen: dict[int, tuple[Array, ...]] | None = None,
+) -> _Arrivals:
+    """Steer a group through one channel. `seen` gets each checkpoint's origins, log-weights and features."""
+    transition, count, found = control.transition, len(state), []
+    origins, log_weights, last_home = np.arange(count), np.zeros(count), np.zeros(count, int)
+    gate_distances = np.full((count, len(control.shares)), np.inf)
+    for index in range(math.ceil(min(control.n_holds, aim.window[1] / FRAMES_HELD))):
+        step = Steered(control, np.full(len(state), aim.channel)).step(index, state, rng)
+        values, log_weights = transition.space.values(step.frames[:, :, 0]), log_weights + step.log_weight
+        gate_distances = np.minimum(gate_distances, control.gate_distances(values).min(0))
+        frames = FRAMES_HELD * index + 1 + np.arange(FRAMES_HELD)[:, None]
+        last_home = np.maximum(last_home, (frames * transition.regions[START].contains(values)).max(0))
+        times = frames[transition.regions[1].contains(values).argmax(0), 0]
+        counted = step.memo & (gate_distances.argmin(1) == aim.channel)
+        counted &= (aim.window[0] < times) & (times <= aim.window[1])
+        found.append([column[counted] for column in (origins, log_weights, times, times - last_home)])
+
+        rows = np.flatnonzero(~step.memo)
+        if not len(rows):
+            break
+        log_weights = log_weights[rows]
+        if seen is not None and (index + 1) % CHECKPOINT_HOLDS == 0:
+            features = _features(control, index + 1, step.frames[-1, rows], aim.channel)
+            seen[index + 1] = origins[rows], log_weights, features
+        if index + 1 in aim.forecasts:
+            ahead = _features(control, index + 1, step.frames[-1, rows], aim.channel) @ aim.forecasts[index + 1]
+            parents, log_weights = resampled(log_weights, ahead, rng)
+            rows = rows if parents is None else rows[parents]
+        state, origins, last_home, gate_distances = (
+            a[rows] for a in (step.frames[-1], origins, last_home, gate_distances)
+        )
+    return _Arrivals(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _pilot(control: Control, channel: int, starts: Array, rng: np.random.Generator) -> _Aim:
+    seen: dict[int, tuple[Array, ...]] = {}
+    arrivals = _run(control, _Aim(channel), np.repeat(starts, PILOT_COPIES, axis=0), rng, seen)
+    if len(arrivals.times) < FEWEST_FITTED:
+        raise NotConvergedError(f"Too few controlled paths arrive by channel {channel} to give a rate.")
+    first, last = np.quantile(arrivals.times, WINDOW).astype(int).tolist()
+    inside = (first <= arrivals.times) & (arrivals.times <= last)
+    checkpoints = [index for index in seen if FRAMES_HELD * index < first]
+    if not checkpoints:
+        raise NotConvergedError("Controlled paths arrive too soon to give a rate. Set a longer horizon.")
+    rows = {index: np.searchsorted(seen[index][0], arrivals.origins[inside]) for index in checkpoints}
+    ahead = np.column_stack([seen[n][1][rows[n]] - arrivals.log_weights[inside] for n in checkpoints])
+    return _Aim(channel, (first - 1, last), fit_forecasts(checkpoints, lambda n: seen[n][2][rows[n]], ahead))
+
+
+def _group(control: Control, aims: list[_Aim], equilibration: int, rng: np.random.Generator) -> Record:
+    """One independent estimate of the rate per ps, and that times the share of the wait which crossing took up."""
+    starts = np.repeat(draw_starts(control.transition, STARTS, rng, equilibration), COPIES, axis=0)
+    sums = np.zeros(2)
+    for aim in aims:
+        arrivals, length = _run(control, aim, starts, rng), aim.window[1] - aim.window[0]
+        fluxes = np.exp(arrivals.log_weights) / (len(starts) * length * control.transition.frame_interval)
+        sums += fluxes.sum(), fluxes @ (arrivals.durations / arrivals.times)
+    return {"sums": sums}
+
+
+def _check_hope(control: Control, paths: ControlledPaths) -> None:
+    """Refuse at once a control whose channels are not known, or whose weights are beyond help."""
+    if control.gates is None:
+        raise NotConvergedError("The control's channels are not known, so its paths give no rate.")
+    hits = paths.log_weights[paths.reactive]
+    if len(hits) < 2 or hits.std() > WIDEST_SPREAD:
+        raise NotConvergedError(
+            "The controlled paths' weights are too uneven to give a rate, as is usual below a friction of 10 /ps."
+        )
+
+
+def controlled_rate(
+    control: Control,
+    paths: ControlledPaths,
+    settings: SamplingSettings | None = None,
+    *,
+    seed: int = 0,
+    workplace: Workplace | None = None,
+) -> Rate:
+    """The rate from resampling new paths under the control that gave `paths`.
+
+    Raises NotConvergedError if their own diagnostics do not support it.
+    """
+    _check_hope(control, paths)
+    settings, workplace = settings or SamplingSettings(), workplace or Workplace()
+    rng, folder = generator(seed, "resampling"), batch_folder(control, settings, seed) + "-resampled"
+    with limited_to(workplace.threads), single_threaded_torch():
+        starts = draw_starts(control.transition, STARTS, rng, settings.equilibration)
+    tasks = [(control, channel, starts, child) for channel, child in enumerate(rng.spawn(len(control.shares)))]
+    aims = list(workplace.map(_pilot, tasks, local=True))
+
+    def arguments(index: int) -> tuple[object, ...]:
+        return control, aims, settings.equilibration, generator(seed, "resampled", index)
+
+    for count in range(GROUPS, MOST_GROUPS + 1, GROUPS):
+        groups = {f"{folder}/{index:06d}": partial(arguments, index) for index in range(count)}
+        workplace.complete("The control's own rate", _group, groups)
+        rates, crossing = np.array([workplace.store[name]["sums"] for name in groups]).T
+        error = rates.std(ddof=1) / math.sqrt(count) / max(rates.mean(), 1e-300)
+        if error < WANTED_ERROR or error * math.sqrt(count / MOST_GROUPS) > WORST_ERROR:
+            break
+    if error > WORST_ERROR or rates.max() >= HEAVIEST * math.sqrt(count / GROUPS) * rates.mean():
+        raise NotConvergedError("Even resampled, a few controlled paths carry the weight, so they give no rate.")
+    if rates.mean() * control.horizon > MOST_ARRIVED:
+        raise NotConvergedError("The transition is not rare within the horizon, so controlled paths give no rate.")
+    if SETTLING * crossing.sum() > rates.sum():
+        raise NotConvergedError("Crossing takes up too much of the horizon to give a rate. Set a longer one.")
+    return Rate(1e12 * float(rates.mean()), 1e12 * float(rates.mean() * error), count)
