@@ -18,9 +18,9 @@ from openmm import app, unit
 from scipy.spatial.transform import Rotation
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.cores import cores
 from openmm_bridge.dynamics.adapter import make_engine, prepared
 from openmm_bridge.dynamics.langevin import Bath, Engine
-from openmm_bridge.workers import cores
 
 DIPEPTIDE = Path(__file__).parents[1] / "systems" / "alanine-dipeptide" / "c5.pdb"
 VACUUM = ("amber14-all.xml",)

@@ -1,6 +1,8 @@
 """The command line. Heavy libraries are imported only by the commands that use them."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 from pathlib import Path
@@ -75,10 +77,11 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         loaded, folder = Arguments(job, smiles, start, end, forcefield, first, solvent).load()
         print(*loaded.describe(), sep="\n", flush=True)
 
+        from openmm_bridge.cores import cores
         from openmm_bridge.pipeline.stages import Request, run
         from openmm_bridge.progress import shown_progress
         from openmm_bridge.report.verdict import findings
-        from openmm_bridge.workers import Workplace, connected, cores
+        from openmm_bridge.workers import Workplace, connected
 
         controlled, exact = (paths, None) if last_stage == "sample" else (None, paths)
         request = Request(last_stage, seed, controlled, exact, precision, control, slower_than, further)
@@ -95,7 +98,7 @@ _add_stage("network", "network", "Find the slow motions and their kinetic networ
 _add_stage("train", "train", "Learn the control.")
 _add_stage("sample", "sample", "Draw controlled paths, training first if need be.")
 _add_stage("ensemble", "ensemble", "Draw the exact paths and the rate, after any earlier stage that is missing.")
-_add_stage("rate", "rate", "Draw the exact paths and the rate with no control, which is the quickest way to them.")
+_add_stage("rate", "rate", "Draw the exact paths and the rate, and train a control only if they need one.")
 
 
 @app.command()
@@ -112,9 +115,10 @@ def batch(
     scheduler: Scheduler = None,
 ) -> None:
     """Time the slowest motion of each molecule of a table, into one CSV file."""
+    from openmm_bridge.cores import cores
     from openmm_bridge.pipeline.table import FAILED, RESULTS, Conditions, run_table
     from openmm_bridge.progress import shown_progress
-    from openmm_bridge.workers import Workplace, connected, cores
+    from openmm_bridge.workers import Workplace, connected
 
     out = out or RUNS / stem_of(table)
     with connected(scheduler) as client, shown_progress() as progress:
@@ -140,10 +144,10 @@ def check(
         job, smiles, start, end, forcefield, temperatures[0] if temperatures else None, solvent
     ).load()
 
+    from openmm_bridge.cores import cores
     from openmm_bridge.inputs.job import Job
     from openmm_bridge.pipeline import resources
     from openmm_bridge.settings import STAGES, StageSettings
-    from openmm_bridge.workers import cores
 
     lines = loaded.describe()
     if isinstance(loaded, Job):
@@ -199,6 +203,9 @@ def _is_lack_of_memory(error: Exception) -> bool:
 
 
 def main() -> None:
+    # The collector would otherwise spend over a second on the libraries' objects, as they load and as the program ends.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except BridgeError as error:

@@ -79,6 +79,10 @@ class StoredPaths(Generic[S]):
     def _batch(self, name: str) -> PathArrays:
         return PathArrays.from_record(part("paths", self.store[name]))
 
+    def first_batch(self) -> PathArrays:
+        """All of the first batch, however few paths were asked for."""
+        return self._batch(next(iter(self.selection)))
+
     def paths(self) -> PathArrays:
         """All paths, with velocities."""
         return PathArrays.joined(list(self.batches()))

@@ -28,7 +28,7 @@ class LogLines:
         self._tenths[task], self._written = tenths, now
         minutes, seconds = divmod(round(now - self._began), 60)
         line = f"[{minutes // 60}:{minutes % 60:02d}:{seconds:02d}] {task}: {done} of {total}"
-        print(f"{line}; {remark}" if remark else line, file=sys.stderr, flush=True)
+        print(f"{line}; {remark}\n" if remark else f"{line}\n", end="", file=sys.stderr, flush=True)  # in one write
 
 
 @contextmanager

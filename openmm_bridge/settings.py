@@ -16,8 +16,8 @@ STAGES = ("train", "sample", "ensemble")
 class TrainingSettings(Options):
     """Learning the control."""
 
-    rounds: Count = 100  # rollouts, each followed by gradient steps
-    paths: Annotated[int, Field(ge=2, le=4096)] = 128  # in a rollout
+    rounds: Count = 200  # at most: rollouts, each followed by gradient steps
+    paths: Annotated[int, Field(ge=2, le=4096)] = 64  # in a rollout
     width: Annotated[int, Field(ge=4, le=1024)] = 64  # of the network's three hidden layers
     equilibration: Count = 160  # cycles that bring starts to equilibrium, and survey the barrier
     device: str = "cpu"  # torch's, for the network

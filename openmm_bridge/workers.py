@@ -1,69 +1,26 @@
 """Running independent, seeded batches: on this machine's cores, or on a Dask cluster."""
 
-import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypeVar
 
+from openmm_bridge.cores import Budget, cores, single_threaded_torch
 from openmm_bridge.errors import InputError
 from openmm_bridge.store import Record, Store
 
 T = TypeVar("T")
 Progress = Callable[[str, int, int, str], None]  # task, done, total, remark
-_BUDGET: ContextVar[int | None] = ContextVar("budget", default=None)
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def allowed_cores() -> int:
-    """The cores that an engine may keep busy for its caller."""
-    return min(cores(), _BUDGET.get() or cores())
-
-
-@contextmanager
-def limited_to(threads: int) -> Iterator[None]:
-    """Keep the engines that this thread calls within `threads` cores."""
-    token = _BUDGET.set(threads)
-    try:
-        yield
-    finally:
-        _BUDGET.reset(token)
-
-
-@contextmanager
-def single_threaded_torch() -> Iterator[None]:
-    """Keep torch to one thread: its sums then have one order, and the cores are free for batches."""
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def _run_alone(threads: int, function: Callable[..., T], *arguments: Any) -> T:
-    import torch
-
-    torch.set_num_threads(1)
-    with limited_to(threads):
-        return function(*arguments)
 
 
 def _run_on_worker(function: Callable[..., T], *arguments: Any) -> T:
-    """Run within the threads that this Dask worker was given, which may be a small part of its machine."""
+    """Run on one of the threads that this Dask worker was given, which may be a small part of its machine."""
     from distributed import get_worker
 
-    return _run_alone(get_worker().state.nthreads, function, *arguments)
+    return Budget(get_worker().state.nthreads, threading.Semaphore(1)).run(function, *arguments)
 
 
 @dataclass(frozen=True)
@@ -77,25 +34,33 @@ class Workplace:
 
     def map(self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]], *, local: bool = False) -> Iterator[T]:
         """Yield function(*task) in order, with a bounded number of tasks under way."""
-        with single_threaded_torch(), ThreadPoolExecutor(self.threads) as pool:
-            if self.client is None or local:
-                executor: Any = pool
-                run: Callable[..., T] = partial(_run_alone, self.threads)
-                width = self.threads
-            else:
-                executor, run = self.client.get_executor(pure=False), _run_on_worker
-                width = max(8, sum(self.client.nthreads().values()))
-            pending: deque[Any] = deque()
+        budget, pool, pending = Budget.of(self.threads), ThreadPoolExecutor(self.threads), deque[Any]()
+        executor: Any = pool
+        run: Callable[..., T] = budget.run
+        width = self.threads
+        if self.client is not None and not local:
+            executor, run = self.client.get_executor(pure=False), _run_on_worker
+            width = max(8, sum(self.client.nthreads().values()))
+
+        def oldest() -> T:
+            if budget.cancelled.is_set():
+                raise CancelledError
+            with budget.waiting():
+                return pending.popleft().result()
+
+        with single_threaded_torch():
             try:
                 for task in tasks:
                     pending.append(executor.submit(run, function, *task))
                     if len(pending) > 2 * width:
-                        yield pending.popleft().result()
+                        yield oldest()
                 while pending:
-                    yield pending.popleft().result()
+                    yield oldest()
             finally:
                 for future in pending:
                     future.cancel()
+                with budget.waiting():
+                    pool.shutdown()
 
     def complete(
         self,

@@ -166,6 +166,10 @@ class Control:
             scale=_view(network.scale).reshape(1),
         )
 
+    @cached_property
+    def _tags(self) -> Array:
+        return _view(self.network.tags)
+
     @property
     def shares(self) -> Array:
         """Of the paths that are sent through each channel."""
@@ -184,7 +188,7 @@ class Control:
 
     def push(self, left: float, x: Array, v: Array, channels: Array | int = 0) -> Push:
         """The shift at (x, v), with `left` ps on the network's clock."""
-        tags = _view(self.network.tags)[np.broadcast_to(channels, len(x))]
+        tags = self._tags[np.broadcast_to(channels, len(x))]
         modes, bath = self.directions.modes(x), self.transition.bath
         v, constants = np.require(v, np.float32, ("C", "W")), (float(bath.temperature), bath.kick, float(self.hold))
         return Push(

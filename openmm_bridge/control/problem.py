@@ -6,9 +6,7 @@ back on them. A costate is a (position, velocity) pair shaped (2, path, atom, 3)
 """
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -21,10 +19,7 @@ from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.learning.rollout import Step, simulate, sweep
 from openmm_bridge.learning.trainer import Outcome, Rollout
 from openmm_bridge.variables.soft import Modes
-from openmm_bridge.workers import Workplace
 
-T = TypeVar("T")
-SHARDS = 2  # a rollout's paths run in this many fixed parts, so that results do not depend on the cores
 MEMORY = 0.1  # ps that a target looks ahead. Longer is noisier; shorter sees the stiffness of an unrelaxed twist
 LEVER = 0.04  # ps: an error in the position's costate counts as what it does to the momentum's in this time
 ROUNDING = 1.1  # the penalty turns quadratic within this distance, since the last stretch runs downhill unaided
@@ -32,13 +27,7 @@ FREE_SHARE = 0.1  # of the penalty, in the end, for a variable that the end stat
 TOLERATED_MISS = 0.3  # widths, by which a channel's hits may pass beside its gate on average
 STRAYING_GAIN, STRAYING_RANGE = 0.2, (1.0, 10.0)
 NO_HITS = 0.02
-PENALTY_STEPS = {
-    0.2: 1.6,
-    0.9: 1.2,
-    0.975: 1.05,
-    0.99: 1.0,
-    1.0: 0.8,
-}  # the factor on the penalty, by the share of hits
+PENALTY_STEPS = {0.2: 1.6, 0.88: 1.2, 0.965: 1.05, 0.985: 0.97, 1.0: 0.8}  # its factor, by the share of hits
 SMALL_COST = 30.0  # nats/ps: errors in a weaker control than this are no longer measured against its size
 
 
@@ -60,10 +49,6 @@ class _Recorded:
         return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, memo=(push, segment.tape))
 
 
-def _joined(outcomes: Sequence[Outcome]) -> Outcome:
-    return Outcome(np.concatenate([o.hits for o in outcomes]), np.concatenate([o.costs for o in outcomes]))
-
-
 def _adapt_straying(network: ValueNetwork, channels: Array, misses: Array) -> None:
     """Seek the least charge that keeps each channel's hits in it."""
     for channel in np.unique(channels):
@@ -80,14 +65,6 @@ class MolecularProblem:
     route: Route
     starts: Array  # (draw, 2, atom, 3)
     paths: int  # in a rollout
-    workplace: Workplace
-
-    def _each_shard(
-        self, function: Callable[..., T], network: ValueNetwork, count: int, rng: np.random.Generator, *more: Any
-    ) -> list[T]:
-        control, starts = replace(self.control, network=network), rng.permutation(self.starts)[:count]
-        shards = zip(np.array_split(starts, SHARDS), rng.spawn(SHARDS), strict=True)
-        return list(self.workplace.map(function, [(control, *shard, *more) for shard in shards], local=True))
 
     def _terminal(self, values: Array, channels: Array, progress: float) -> Array:
         """Minus the gradient, by the user's variables, of the distance that is left."""
@@ -99,10 +76,8 @@ class MolecularProblem:
         slope = scaled * shares / lengths / np.sqrt(np.square(scaled).sum(1, keepdims=True) + ROUNDING**2)
         return np.pad(slope, ((0, 0), (0, values.shape[1] - len(lengths))))
 
-    def _rollout(
-        self, control: Control, start: Array, rng: np.random.Generator, progress: float
-    ) -> tuple[list[Array], Outcome, Array, Array]:
-        """The regression's columns, the outcome, and each path's channel and by how much it missed the gate."""
+    def roll_out(self, network: ValueNetwork, rng: np.random.Generator, progress: float) -> Rollout:
+        control, start = replace(self.control, network=network), rng.permutation(self.starts)[: self.paths]
         transition, root_kt = control.transition, math.sqrt(control.transition.bath.kt)
         # Minor channels get more than their share of the training.
         channels = rng.choice(len(control.shares), len(start), p=(control.shares + 1 / len(control.shares)) / 2)
@@ -146,20 +121,9 @@ class MolecularProblem:
             *targets,
         ]
         costs = -(np.stack([step.log_weight for step in steps]) * going[:-1]).sum(0)
-        return (
-            [column[going[:-1]] for column in columns],
-            Outcome(~going[-1], costs),
-            channels,
-            self.route.misses(values, channels),
-        )
-
-    def roll_out(self, network: ValueNetwork, rng: np.random.Generator, progress: float) -> Rollout:
-        shards = self._each_shard(self._rollout, network, self.paths, rng, progress)
-        columns, outcomes, channels, misses = zip(*shards, strict=True)
-        outcome = _joined(outcomes)
-        _adapt_straying(network, np.concatenate(channels)[outcome.hits], np.concatenate(misses)[outcome.hits])
-        samples = tuple(torch.from_numpy(np.concatenate(parts)) for parts in zip(*columns, strict=True))
-        return Rollout(samples, outcome)
+        hits = ~going[-1]
+        _adapt_straying(network, channels[hits], self.route.misses(values, channels)[hits])
+        return Rollout(tuple(torch.from_numpy(column[going[:-1]]) for column in columns), Outcome(hits, costs))
 
     def loss(self, network: ValueNetwork, *samples: torch.Tensor) -> torch.Tensor:
         """A Huber loss relative to the control's size: near the barrier, a few targets are enormous."""
@@ -170,15 +134,13 @@ class MolecularProblem:
         size = guess.detach().square().sum(1) + SMALL_COST / self.control.transition.bath.friction
         return (error.square().sum(1) / size + 1).sqrt().mean()
 
-    def _sample(self, control: Control, start: Array, rng: np.random.Generator) -> Outcome:
+    def review(self, network: ValueNetwork, rng: np.random.Generator) -> Outcome:
+        control, start = replace(self.control, network=network), self.starts
         hits, costs = np.zeros(len(start), bool), np.zeros(len(start))
         for paths, step in simulate(Steered(control, control.draw_channels(len(start), rng)), start, rng):
             hits[paths] = step.memo
             costs[paths] -= step.log_weight
         return Outcome(hits, costs)
-
-    def review(self, network: ValueNetwork, rng: np.random.Generator) -> Outcome:
-        return _joined(self._each_shard(self._sample, network, len(self.starts), rng))
 
     def adapt(self, network: ValueNetwork, hit_fraction: float, progress: float) -> None:
         """Seek the least penalty under which nearly all paths arrive, once the network has had time to learn."""

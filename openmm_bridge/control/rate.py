@@ -17,6 +17,7 @@ import torch
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import FRAMES_HELD, Control, Steered
 from openmm_bridge.control.sampling import ControlledPaths, batch_folder
+from openmm_bridge.cores import limited_to, single_threaded_torch
 from openmm_bridge.equilibrium.starts import draw_starts
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.estimators import Rate
@@ -24,7 +25,7 @@ from openmm_bridge.learning.forecast import fit_forecasts, resampled
 from openmm_bridge.settings import SamplingSettings
 from openmm_bridge.store import Record
 from openmm_bridge.transition import START
-from openmm_bridge.workers import Workplace, limited_to, single_threaded_torch
+from openmm_bridge.workers import Workplace
 
 WIDEST_SPREAD = 6.0  # nats, of the hits' log-weights. Resampling does not mend more
 STARTS, COPIES = 128, 4  # equilibrium draws of a group, and paths from each for each channel

@@ -11,6 +11,7 @@ from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.molecular import Control, Steered
 from openmm_bridge.dynamics.adapter import confirm_on
 from openmm_bridge.equilibrium.starts import draw_starts
+from openmm_bridge.kinetics.seeding import Prior
 from openmm_bridge.learning.rollout import simulate
 from openmm_bridge.learning.trainer import weights_of
 from openmm_bridge.learning.weights import Weights
@@ -51,9 +52,9 @@ class ControlledPaths(StoredPaths[Transition]):
         """How many physical transitions the weighted hits are worth."""
         return Weights(self.log_weights[self.reactive]).effective_sample_size
 
-    def first_batch(self) -> PathArrays:
-        """All of the first batch, however few paths were asked for."""
-        return self._batch(next(iter(self.selection)))
+    def prior_for(self, transition: Transition) -> Prior | None:
+        """The free energies that training found."""
+        return None if self.survey is None else Prior(self.survey)
 
     def frame_log_weights(self) -> Iterator[Array]:
         """For each batch, the log-weight gathered up to each frame: NaN at frames within a hold of the control."""

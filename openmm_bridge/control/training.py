@@ -9,26 +9,39 @@ import torch
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.control.gates import gates_in, gates_record, shares_of
 from openmm_bridge.control.molecular import Control, Retries, features_of
-from openmm_bridge.control.problem import NO_HITS, SHARDS, MolecularProblem
+from openmm_bridge.control.problem import NO_HITS, MolecularProblem
 from openmm_bridge.control.route import Route
 from openmm_bridge.control.scouting import scout
 from openmm_bridge.control.steering import steering
+from openmm_bridge.cores import limited_to
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.starts import draw_starts
-from openmm_bridge.equilibrium.survey import survey
+from openmm_bridge.equilibrium.survey import STREAMS, survey
 from openmm_bridge.errors import InputError
 from openmm_bridge.learning.network import ValueNetwork
-from openmm_bridge.learning.trainer import Schedule, figures, fit
+from openmm_bridge.learning.schedule import PatientSchedule
+from openmm_bridge.learning.trainer import figures, fit
 from openmm_bridge.settings import LONGEST_HORIZON, SHORTEST_HORIZON, TrainingSettings
 from openmm_bridge.store import Record, digest
 from openmm_bridge.transition import Transition
 from openmm_bridge.variables.soft import SoftDirections
-from openmm_bridge.workers import Workplace, limited_to
+from openmm_bridge.workers import Workplace
 
 SMALL_MOLECULE = 45  # atoms
 ENOUGH_HITS = 0.97  # with fewer, late paths get further tries
 RETRY_SHARES = (0.15, 0.3, 0.6)  # of the horizon: the lengths of a try that are compared
 RETRY_GROWTH = 2.5  # of the horizon, with its tries
+USUAL_WALKERS = 128  # in each stream of the survey
+SCHEDULE = PatientSchedule(
+    rounds=0,
+    gradient_steps=14,
+    batch_size=512,
+    learning_rate=0.012,
+    averaging=0.4,
+    reviews=10,
+    matrix_rate=5.0,
+    steady=True,
+)
 FIRST_STRAYING = 3.0
 BIN_ENTROPY = 3.0  # kT by which even the lowest bin of a profile lies above zero
 
@@ -37,10 +50,11 @@ def _survey(transition: Transition, settings: TrainingSettings, seed: int, workp
     """Equilibrium starts, and rough free-energy profiles that tell the way and the size of the barrier."""
     label, rng = "Surveying the states", generator(seed, "survey")
     workplace.progress(label, 0, 2, "")
-    tasks = [(transition, settings.paths, child, settings.equilibration) for child in rng.spawn(SHARDS)]
+    walkers = max(settings.paths, min(2 * settings.paths, USUAL_WALKERS))
+    tasks = [(transition, walkers, child, settings.equilibration) for child in rng.spawn(STREAMS)]
     starts = list(workplace.map(draw_starts, tasks))
     workplace.progress(label, 1, 2, "")
-    surveyed, streams = survey(transition, settings.paths, settings.equilibration // 4, rng, workplace)
+    surveyed, streams = survey(transition, walkers, settings.equilibration // 4, rng, workplace)
     gates = scout(surveyed, streams, settings.equilibration // 12, rng, workplace)
     workplace.progress(label, 2, 2, "")
     return {
@@ -120,10 +134,11 @@ def fit_control(
         survey=surveyed.heights,
         gates=route.gates,
     )
-    problem = MolecularProblem(control, route, stored["starts"], settings.paths, workplace)
-    schedule = Schedule(settings.rounds, batch_size=512, learning_rate=0.012, reviews=min(10, settings.rounds))
+    problem = MolecularProblem(control, route, stored["starts"], settings.paths)
+    schedule = replace(SCHEDULE, rounds=settings.rounds)
     training = fit(problem, network, schedule, seed, workplace, f"{name}/training")
     control = replace(control, network=training.network.cpu(), history=training.history, reviews=training.reviews)
     if transition.horizon is None and NO_HITS < training.kept["hit_fraction"] < ENOUGH_HITS:
-        return _with_retries(replace(problem, control=control), training.kept, seed)
+        with limited_to(workplace.threads):
+            return _with_retries(replace(problem, control=control), training.kept, seed)
     return control

@@ -9,11 +9,11 @@ import numpy as np
 import openmm
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.cores import allowed_cores
 from openmm_bridge.dynamics import platforms, systems
 from openmm_bridge.dynamics.langevin import RUNAWAY_SPEED, Bath, Engine, Segment
 from openmm_bridge.dynamics.processes import pool
 from openmm_bridge.dynamics.runners import HOST_PLATFORMS, PACKED_GROUP, Recipe, run
-from openmm_bridge.workers import allowed_cores
 
 _WORTH_SENDING = 2e-3  # seconds of work: several times the round trip to a worker
 _WORTH_STARTING = 1.0  # seconds of work that workers could have shared: about what starting them takes

@@ -15,9 +15,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from openmm_bridge.cores import allowed_cores
 from openmm_bridge.dynamics.runners import run
 from openmm_bridge.errors import BridgeError
-from openmm_bridge.workers import allowed_cores
 
 # Ctrl-C is for the parent to handle.
 _PROGRAM = (

@@ -13,6 +13,7 @@ import tables
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import DamagedFileError
+from openmm_bridge.files.trajectories import HDF5
 from openmm_bridge.store import FolderStore, Record
 
 _NODES = {"paths/x": "coordinates", "paths/v": "velocities"}
@@ -67,7 +68,7 @@ class JoinedStore(FolderStore):
 
     def _frames(self, path: Path, first: int, count: int) -> Record:
         try:
-            with tables.open_file(path) as file:
+            with HDF5, tables.open_file(path) as file:
                 return {key: file.root[node][first : first + count] for key, node in _NODES.items()}
         except (OSError, LookupError, ValueError, tables.HDF5ExtError) as error:
             raise DamagedFileError(f"{path} cannot be read. Run the job again to rewrite it.") from error

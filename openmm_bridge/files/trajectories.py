@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.paths import StoredPaths
 from openmm_bridge.store import FORMAT_VERSION, atomic
+
+HDF5 = threading.RLock()  # the library serves one thread at a time
 
 
 def _cell(box: Array | None, count: int) -> dict[str, Array]:
@@ -52,7 +55,8 @@ def write_paths(
     """Write `stem`.h5 and `stem`.csv. Neither replaces an earlier file until both are whole."""
     with atomic(stem.with_suffix(".csv")) as table, atomic(stem.with_suffix(".h5")) as frames:
         try:
-            counts = _write_frames(frames, result, log_weights)
+            with HDF5:
+                counts = _write_frames(frames, result, log_weights)
         except (tables.HDF5ExtError, tables.NoSuchNodeError) as error:
             raise OSError(errno.ENOSPC, "Writing failed; the disk may be full", str(stem.with_suffix(".h5"))) from error
         columns = {

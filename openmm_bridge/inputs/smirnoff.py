@@ -7,9 +7,9 @@ from typing import Any
 import openmm
 from openmm import app, unit
 
+from openmm_bridge.cores import single_threaded_torch
 from openmm_bridge.dynamics.systems import plain
 from openmm_bridge.errors import InputError
-from openmm_bridge.workers import single_threaded_torch
 
 DEFAULT = "openff-2.2.1"
 CHARGE_MODEL = "openff-gnn-am1bcc-1.0.0.pt"

@@ -7,17 +7,19 @@ import numpy as np
 from scipy.special import expit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.cores import limited_to
 from openmm_bridge.kinetics.channels import Channel, find_channels
 from openmm_bridge.kinetics.checks import Check, EnsembleNotConvergedError
 from openmm_bridge.kinetics.estimators import Estimate, Rate, free_energy, grouped_mean
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.rounds import run_rounds
+from openmm_bridge.kinetics.seeding import Prior, known_variables
 from openmm_bridge.kinetics.surface import Surface
 from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.paths import StoredPaths
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.transition import END, START, Transition
-from openmm_bridge.workers import Workplace, limited_to
+from openmm_bridge.workers import Workplace
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,14 @@ class PathEnsemble(StoredPaths[Transition]):
         score = self._plan.score(positions)
         return np.where(score.labels == OUTSIDE, expit(score.logit), score.labels == END)
 
+    def prior_for(self, transition: Transition) -> Prior | None:
+        """What the pilot learned, if it stood on one level and `transition` asks the same question."""
+        bias = self._plan.bias
+        own, other = (
+            [each.name for each in (*asked.states, *known_variables(asked))] for asked in (bias.transition, transition)
+        )
+        return Prior(bias.heights, bias.coordinate) if own == other and len(bias.levels) == 1 else None
+
     def transition_states(self, count: int = 10) -> list[Array]:
         """For each channel, up to `count` frames of different paths with a committor between 0.4 and 0.6."""
         found: list[list[Array]] = [[] for _ in self.channels]
@@ -72,17 +82,17 @@ class PathEnsemble(StoredPaths[Transition]):
 def sample_ensemble(
     transition: Transition,
     seeds: Array,
-    survey: Array | None,
+    prior: Prior | None,
     settings: EnsembleSettings,
     seed: int,
     workplace: Workplace,
 ) -> PathEnsemble:
-    """Sample the physical transition paths. `seeds` are frames on the way, and `survey` is a control's, if any.
+    """Sample the physical transition paths. `seeds` are frames on the way.
 
     Raises NotConvergedError, saying what to change, if the run's own checks do not support a result.
     """
     with limited_to(workplace.threads):
-        run = run_rounds(transition, seeds, survey, settings, seed, workplace)
+        run = run_rounds(transition, seeds, prior, settings, seed, workplace)
     if run.failure:
         raise EnsembleNotConvergedError(run.failure, run.checks)
     tally, kt = run.tally, transition.bath.kt

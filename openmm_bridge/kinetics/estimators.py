@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from openmm import unit
-from scipy import stats
+from scipy.special import stdtrit
 
 from openmm_bridge.arrays import Array
 
@@ -30,7 +30,7 @@ class Estimate:
 
     def interval(self, groups: int) -> tuple[float, float]:
         """The 95% confidence interval of a positive value, whose error comes from this many groups."""
-        factor = math.exp(stats.t.ppf(0.975, groups - 1) * self.relative_error)
+        factor = math.exp(stdtrit(groups - 1, 0.975) * self.relative_error)
         return self.value / factor, self.value * factor
 
 

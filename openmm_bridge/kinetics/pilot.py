@@ -1,9 +1,11 @@
 """Finding a good plan for the exact ensemble. Nothing that the pilot samples enters a result.
 
-1. Walkers start on the controlled paths and in both states, and flatten the user's variables.
+1. Walkers start on the seeds and in both states, and flatten the user's variables.
 2. Hot walkers teach the committor. They reach every channel, also those that the control never took.
 3. Walkers at the physical temperature teach it further.
 4. If they pass too rarely between the states and the barrier, they are spread over a chain of levels.
+
+A committor from another temperature takes the place of steps 2 and 3, if it serves.
 """
 
 import math
@@ -22,7 +24,7 @@ from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.committor import Committor
 from openmm_bridge.kinetics.estimators import weight_cap
 from openmm_bridge.kinetics.plan import Aim, Plan
-from openmm_bridge.kinetics.seeding import descriptors, spread_frames
+from openmm_bridge.kinetics.seeding import Prior, descriptors, spread_frames
 from openmm_bridge.kinetics.trials import FEWEST_SHOTS, MOST_SHOTS, Trial, Trials
 from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.settings import EnsembleSettings
@@ -47,13 +49,13 @@ LABEL = "Finding the barrier"
 
 
 class Pilot:
-    """Makes the plan for a transition. `survey` holds the free energies that training found, if there are any."""
+    """Makes the plan for a transition."""
 
     def __init__(
         self,
         transition: Transition,
         seeds: Array,
-        survey: Array | None,
+        prior: Prior | None,
         settings: EnsembleSettings,
         rng: np.random.Generator,
         workplace: Workplace,
@@ -66,10 +68,12 @@ class Pilot:
         self._mean_energy = float(transition.engine.energies(at_rest[START].x).mean())
         streams = Replicas.joined([*at_rest, frames])[rng.permutation(count)].split(settings.streams)
 
-        space = descriptors(transition, frames)
+        learned = prior.coordinate if prior else None
+        space = learned.space if learned else descriptors(transition, frames)
         guess = ReactionCoordinate.guess(space, transition.structures, transition.limited)
-        climbs = range(MIN_ROUNDS if survey is None else STEADY_ROUNDS, MAX_CLIMBS)
-        bias, streams = climb(Bias(transition, guess, survey), moves, streams, rng, climbs, workplace)
+        first = Bias(transition, learned or guess, prior.heights if prior else None)
+        climbs = range(STEADY_ROUNDS if prior else MIN_ROUNDS, MAX_CLIMBS)
+        bias, streams = climb(first, moves, streams, rng, climbs, workplace)
 
         plan = Plan(bias, moves, Pace(), settings.cycles, Aim(), settings.max_frames or USUAL_FRAMES)
         self.trials = Trials(plan, streams, Committor(guess, space.values(frames.x), rng), settings, rng, workplace)
@@ -131,14 +135,27 @@ class Pilot:
         self._even_out()
         self._even_out()
 
-    def prepare(self, hot: bool) -> tuple[Plan, list[Replicas]]:
-        """The plan, and each stream's walkers. `hot` asks for the hottest chain of levels, whatever it sees."""
-        if may_heat := can_temper(self.transition):
+    def _taught(self) -> Trial:
+        """A round under the committor that hot walkers, and then cold ones, have taught."""
+        if can_temper(self.transition):
             self._rescale(1 / heating(self.trials.plan.bias.barrier))
             self._fit_committor(0.5, 2)
             self._rescale(1.0)
         self._fit_committor(0.25, 1)
+        return self._even_out()
+
+    def _inherited(self) -> Trial | None:
+        """A round under the prior's committor, if there is one and it serves."""
+        if not self.trials.plan.bias.coordinate.learned:
+            return None
+        self.trials.aim_everywhere(0.5)
+        self._even_out()
         trial = self._even_out()
+        return trial if trial.crossing_share > CROSSING and trial.passage_time < STUCK_PASSAGE else None
+
+    def prepare(self, hot: bool) -> tuple[Plan, list[Replicas]]:
+        """The plan, and each stream's walkers. `hot` asks for the hottest chain of levels, whatever it sees."""
+        may_heat, trial = can_temper(self.transition), (None if hot else self._inherited()) or self._taught()
         if not hot and trial.passage_time > SLOW_PASSAGE:
             self._slow_down()
             trial = self._even_out()

@@ -4,18 +4,20 @@ import math
 from dataclasses import dataclass, replace
 
 from openmm_bridge.arrays import Array, generator
+from openmm_bridge.cores import single_threaded_torch
 from openmm_bridge.equilibrium.levels import MOST_HEAT, can_temper
 from openmm_bridge.kinetics.batch import Batch, Stream, run_batch
 from openmm_bridge.kinetics.checks import Check, all_checks, stalls
 from openmm_bridge.kinetics.outlook import PATIENCE, mixes_slowly, out_of_reach
 from openmm_bridge.kinetics.pilot import Pilot
 from openmm_bridge.kinetics.plan import Plan
+from openmm_bridge.kinetics.seeding import Prior
 from openmm_bridge.kinetics.streams import batch_names, stored_round
 from openmm_bridge.kinetics.tally import MIN_ROUNDS, Tally
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.store import digest, nest, part
 from openmm_bridge.transition import Transition
-from openmm_bridge.workers import Workplace, single_threaded_torch
+from openmm_bridge.workers import Workplace
 
 INDEPENDENT_SHARE = 0.5  # of the requested paths
 RECHECK = 1.5  # the factor by which a run grows after a failed check, so that it cannot pass by trying often
@@ -135,7 +137,7 @@ class _Rounds:
 def run_rounds(
     transition: Transition,
     seeds: Array,
-    survey: Array | None,
+    prior: Prior | None,
     settings: EnsembleSettings,
     seed: int,
     workplace: Workplace,
@@ -145,7 +147,7 @@ def run_rounds(
     def attempt(folder: str, hot: bool) -> Run:
         if f"{folder}/pilot" not in workplace.store:
             with single_threaded_torch():
-                pilot = Pilot(transition, seeds, survey, settings, generator(seed, "pilot", int(hot)), workplace)
+                pilot = Pilot(transition, seeds, prior, settings, generator(seed, "pilot", int(hot)), workplace)
                 plan, streams = pilot.prepare(hot)
             record = nest("plan", plan.to_record())
             for index, replicas in enumerate(streams):
@@ -154,7 +156,7 @@ def run_rounds(
         return _Rounds(folder, transition, settings, seed, workplace).run()
 
     shape = settings.model_dump_json(exclude={"n_paths", "precision", "max_batches"})  # those only extend a run
-    origin = {"x": seeds} | ({} if survey is None else {"survey": survey})
+    origin = {"x": seeds} | ({"survey": prior.heights} if prior else {})
     folder = "ensemble-" + digest(transition.work_key(), origin, shape, seed)
     run = attempt(folder, hot=False)
     if run.needs_heat:

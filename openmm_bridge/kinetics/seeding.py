@@ -1,5 +1,7 @@
 """What the pilot takes from its seeds, such as the frames of controlled paths: starts, and the contacts on the way."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from openmm_bridge.arrays import Array
@@ -9,9 +11,22 @@ from openmm_bridge.equilibrium.walkers import Replicas
 from openmm_bridge.transition import END, Transition
 from openmm_bridge.variables.descriptors import close_contacts, molecular_torsions
 from openmm_bridge.variables.kinds import Variable
+from openmm_bridge.variables.reaction import ReactionCoordinate
 from openmm_bridge.variables.space import Space
 
 CONTACT_FRAMES = 256
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is known before the pilot: free energies as a Bias has them, and the committor that they stand on."""
+
+    heights: Array
+    coordinate: ReactionCoordinate | None = None  # None: the plain guess
+
+    def warmed(self, ratio: float) -> "Prior":
+        """For a temperature that is higher by this ratio."""
+        return replace(self, heights=self.heights / ratio)
 
 
 def spread_frames(transition: Transition, moves: Moves, seeds: Array, count: int, rng: np.random.Generator) -> Replicas:

@@ -13,11 +13,16 @@ TAG = 2.0  # the input that names a channel
 MOMENTUM = 0.3  # scales the input: driven momenta reach several times their thermal size
 
 
+class _BlankLinear(torch.nn.Linear):
+    def reset_parameters(self) -> None:
+        """Draw nothing from torch's own generator."""
+
+
 def perceptron(sizes: list[int], rng: np.random.Generator) -> torch.nn.Sequential:
     """SiLU layers, drawn from `rng` alone, whose output starts at zero."""
     layers: list[torch.nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layer = torch.nn.utils.skip_init(torch.nn.Linear, inputs, outputs)
+        layer = _BlankLinear(inputs, outputs)
         with torch.no_grad():
             layer.weight.copy_(torch.as_tensor(rng.normal(0, (2 / inputs) ** 0.5, (outputs, inputs))))
             layer.bias.copy_(torch.as_tensor(rng.normal(0, 0.3, outputs)))

@@ -4,15 +4,18 @@ import copy
 import math
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array, generator
+from openmm_bridge.cores import both, limited_to, single_threaded_torch
 from openmm_bridge.learning.adam import Adam, without_subnormals
+from openmm_bridge.learning.schedule import Schedule
 from openmm_bridge.store import Record, as_text, from_text, nest, part
-from openmm_bridge.workers import Workplace, single_threaded_torch
+from openmm_bridge.workers import Workplace
 
 Network = TypeVar("Network", bound=torch.nn.Module)
 Network_contra = TypeVar("Network_contra", bound=torch.nn.Module, contravariant=True)
@@ -20,18 +23,6 @@ CHECKPOINT_SECONDS = 2.0
 LONGEST_GRADIENT = 10.0  # a longer one is shortened to this
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 WANTED_HITS = 0.98  # below this, hits matter more than cost
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How long and how fast to learn."""
-
-    rounds: int
-    gradient_steps: int = 20  # after each rollout
-    batch_size: int = 1024
-    learning_rate: float = 3e-3
-    averaging: float = 0.8  # the share of the averaged weights that survives a round
-    reviews: int = 8  # how often the averaged control is tried on fresh paths
 
 
 @dataclass(frozen=True)
@@ -105,15 +96,18 @@ class _Trainer(Generic[Network]):
     def __init__(self, problem: Problem[Network], network: Network, schedule: Schedule, seed: int) -> None:
         self.problem, self.schedule, self.seed = problem, schedule, seed
         self.current, self.averaged, self.best = (copy.deepcopy(network) for _ in range(3))
-        self.optimizer = Adam(self.current, decays=(0.9, 0.99))
+        for name, buffer in self.current.named_buffers(recurse=False):  # what adapts is the same for both
+            setattr(self.averaged, name, buffer)
+        self.optimizer = Adam(self.current, (0.9, 0.99), schedule.matrix_rate)
         self.history: list[dict[str, Any]] = []
         self.reviews: list[dict[str, float]] = []
+        self.pending: tuple[torch.Tensor, ...] = ()  # the samples of the last rollout, if they are still to be learned
 
     @without_subnormals()
-    def _descend(self, samples: tuple[torch.Tensor, ...], progress: float, rng: np.random.Generator) -> list[float]:
+    def _descend(self, samples: tuple[torch.Tensor, ...], rng: np.random.Generator) -> list[float]:
         """Take a round's gradient steps, and return the loss of each that was finite."""
         schedule, device, losses = self.schedule, self.optimizer.vector.device, []
-        learning_rate = schedule.learning_rate * 0.5 * (1 + math.cos(math.pi * progress))
+        learning_rate = schedule.rate(self.history)
         picks = rng.integers(len(samples[0]), size=schedule.gradient_steps * schedule.batch_size)
         drawn = (sample.index_select(0, torch.as_tensor(picks)).to(device) for sample in samples)
         for batch in zip(*(sample.split(schedule.batch_size) for sample in drawn), strict=True):
@@ -125,16 +119,26 @@ class _Trainer(Generic[Network]):
                 losses.append(value)
         return losses
 
+    def _steady_round(self, progress: float, rng: np.random.Generator) -> tuple[Rollout, list[float]]:
+        """Roll out the averaged control, while the current one learns from the rollout before."""
+        first, rolling, picking = rng.spawn(3)
+        earlier = self.pending or self.problem.roll_out(self.averaged, first, progress).samples
+        rollout, losses = both(
+            partial(self.problem.roll_out, self.averaged, rolling, progress), partial(self._descend, earlier, picking)
+        )
+        self.pending = rollout.samples
+        return rollout, losses
+
     def learn(self, index: int) -> None:
         schedule, rng = self.schedule, generator(self.seed, "training", index)
-        progress = index / schedule.rounds
-        rollout = self.problem.roll_out(self.current, rng, progress)
-        losses = self._descend(rollout.samples, progress, rng)
+        if schedule.steady:
+            rollout, losses = self._steady_round(schedule.progress(index), rng)
+        else:
+            rollout = self.problem.roll_out(self.current, rng, schedule.progress(index))
+            losses = self._descend(rollout.samples, rng)
         with torch.no_grad():
             for mean, value in zip(self.averaged.parameters(), self.current.parameters(), strict=True):
                 mean.lerp_(value, max(1 - schedule.averaging, 1 / (index + 1)))
-            for held, buffer in zip(self.averaged.buffers(), self.current.buffers(), strict=True):
-                held.copy_(buffer)
         mean_loss = sum(losses) / len(losses) if losses else None
         skipped = schedule.gradient_steps - len(losses)
         self.history.append({"round": index, **figures(rollout.outcome), "loss": mean_loss, "skipped_steps": skipped})
@@ -144,7 +148,7 @@ class _Trainer(Generic[Network]):
         kept = not self.reviews or not _clearly_worse(new, self.result().kept)
         if kept:
             self.best.load_state_dict(self.averaged.state_dict())
-        self.problem.adapt(self.current, new["hit_fraction"], index / max(self.schedule.rounds, 1))
+        self.problem.adapt(self.current, new["hit_fraction"], self.schedule.progress(index))
         self.reviews.append({"round": index, **new, "kept": kept})
 
     def result(self) -> Training[Network]:
@@ -152,6 +156,8 @@ class _Trainer(Generic[Network]):
 
     def save(self) -> Record:
         record = {"history": as_text(self.history), "reviews": as_text(self.reviews)}
+        if len(self.history) < self.schedule.last_round(self.history):
+            record |= nest("pending", {str(index): column.numpy() for index, column in enumerate(self.pending)})
         for name in ("current", "averaged", "best"):
             record |= nest(name, weights_of(getattr(self, name)))
         for index, moments in enumerate(self.optimizer.moments()):
@@ -161,6 +167,7 @@ class _Trainer(Generic[Network]):
 
     def restore(self, record: Record) -> None:
         self.history, self.reviews = from_text(record["history"]), from_text(record["reviews"])
+        self.pending = tuple(map(torch.from_numpy, part("pending", record).values()))
         for name in ("current", "averaged", "best"):
             load_weights(getattr(self, name), part(name, record))
         for index, moments in enumerate(self.optimizer.moments()):
@@ -177,19 +184,19 @@ def fit(
     trainer = _Trainer(problem, network, schedule, seed)
     if checkpoint in workplace.store:
         trainer.restore(workplace.store[checkpoint])
-    review_rounds = {math.ceil(schedule.rounds * (k + 1) / schedule.reviews) for k in range(schedule.reviews)}
     saved = time.monotonic()
-    with single_threaded_torch():
+    with limited_to(workplace.threads), single_threaded_torch():
         if not trainer.reviews:
             trainer.review(0)
-        for done in range(len(trainer.history) + 1, schedule.rounds + 1):
+        while (done := len(trainer.history) + 1) <= schedule.last_round(trainer.history):
             trainer.learn(done - 1)
-            if done in review_rounds:
+            last = schedule.last_round(trainer.history)
+            if done == last or schedule.is_review(done):
                 trainer.review(done)
-            if done == schedule.rounds or time.monotonic() - saved > CHECKPOINT_SECONDS:
+            if done == last or time.monotonic() - saved > CHECKPOINT_SECONDS:
                 workplace.store[checkpoint] = trainer.save()
                 saved = time.monotonic()
             kept = trainer.result().kept
             remark = f"{kept['hit_fraction']:.0%} hits at {kept['cost']:.1f} nats"
-            workplace.progress("Training", done, schedule.rounds, remark)
+            workplace.progress("Training", done, last, remark)
     return trainer.result()

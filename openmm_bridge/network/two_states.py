@@ -12,6 +12,7 @@ from openmm_bridge.arrays import generator
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths, sample
 from openmm_bridge.control.training import fit_control, torch_device
+from openmm_bridge.cores import limited_to
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.kinetics.bursts import COOLING, LONGEST, clustering
 from openmm_bridge.kinetics.ensemble import PathEnsemble, sample_ensemble
@@ -32,7 +33,7 @@ from openmm_bridge.network.tally import Microstates
 from openmm_bridge.network.whole import WholeNetwork, edge_effort, lumped, threshold_in_ps
 from openmm_bridge.settings import EnsembleSettings, TrainingSettings
 from openmm_bridge.transition import END, START, Transition
-from openmm_bridge.workers import Workplace, limited_to
+from openmm_bridge.workers import Workplace
 
 CONTROL_MARGIN = 0.3  # a control rather holds a motion in doubt: its paths then begin where the structure is
 SPARE = 1.15  # first legs, against as many as should give the paths that are asked for
@@ -79,6 +80,15 @@ def train(
     return fit_control(transition, settings, seed, workplace, check_horizon)
 
 
+def needs_control(transition: Transition, survey: Survey) -> bool:
+    """Whether only controlled paths can lead the exact ensemble's walkers from one state to the other.
+
+    They need none if the survey's walkers have climbed each variable that defines a state.
+    """
+    climbed = {site for profile in survey.profiles for site in transition.sites(profile.motion.variable)}
+    return not all(transition.sites(transition.space.variables[column]) & climbed for column in transition.limited)
+
+
 def _with_bursts(paths: PathEnsemble, longest: float, precision: float, seed: int) -> PathEnsemble:
     """The ensemble with the clustering of its transitions, as far as that shows within `longest` ps."""
     transition, firsts, lasts = paths.transition, [], []
@@ -104,7 +114,7 @@ class _Work:
     """What every attempt at one transition's answer shares."""
 
     survey: Survey
-    controlled: ControlledPaths | None
+    earlier: ControlledPaths | PathEnsemble | None  # paths of the transition, at any temperature
     settings: EnsembleSettings
     seed: int
     workplace: Workplace
@@ -112,8 +122,8 @@ class _Work:
     def _paths_of(self, step: Step, sampled: Sampled, settings: EnsembleSettings) -> PathEnsemble:
         if (transition := transition_of(step, sampled.tally)) is None:
             raise NotConvergedError("The network's walkers have left no frame in an intermediate. Try another --seed.")
-        steered = [self.controlled.first_batch().x] if self.controlled else []
-        seeds = np.concatenate([*steered, self.survey.frames_within(transition.holds).x])
+        known = [self.earlier.first_batch().x] if self.earlier else []
+        seeds = np.concatenate([*known, self.survey.frames_within(transition.holds).x])
         return sample_ensemble(stirring(self.survey, transition), seeds, None, settings, self.seed, self.workplace)
 
     def _by_the_network(self, transition: Transition, sampled: Sampled, passage: Passage) -> Ensemble:
@@ -143,12 +153,14 @@ class _Work:
         """`transition` says what is held."""
         if sampled and passage and not passage.can_be_shot_through(transition):
             return self._by_the_network(transition, sampled, passage)
-        if self.controlled:
-            seeds, profiles = self.controlled.first_batch().x, self.controlled.survey
-        else:
-            seeds, profiles = self.survey.frames_within(transition.holds).x, None
-        stirred = stirring(self.survey, transition)
-        paths = sample_ensemble(stirred, seeds, profiles, self.settings, self.seed, self.workplace)
+        stirred, earlier = stirring(self.survey, transition), self.earlier
+        seeds = [earlier.first_batch().x] if earlier else []
+        if not isinstance(earlier, ControlledPaths):  # only those begin all over the start state
+            seeds.append(self.survey.frames_within(transition.holds).x)
+        prior = earlier.prior_for(stirred) if earlier else None
+        if earlier and prior:
+            prior = prior.warmed(transition.bath.temperature / earlier.transition.bath.temperature)
+        paths = sample_ensemble(stirred, np.concatenate(seeds), prior, self.settings, self.seed, self.workplace)
         # A network has the slower returns, which must not be counted twice.
         longest = LONGEST if passage is None else max(2 * COOLING / transition.bath.friction, 1.0)
         paths = _with_bursts(paths, longest, self.settings.precision, self.seed)
@@ -177,15 +189,16 @@ def _question(transition: Transition, states: Microstates) -> Finding:
 
 def exact_ensemble(
     transition: Transition,
-    control: Control | ControlledPaths | None = None,
+    control: Control | ControlledPaths | Ensemble | None = None,
     settings: EnsembleSettings | None = None,
     *,
     slower_than: Any = None,
     seed: int = 0,
     workplace: Workplace | None = None,
 ) -> Ensemble:
-    """Sample the physical transition paths, starting from a control, from its paths or from neither.
+    """Sample the physical transition paths.
 
+    Walkers start from a control, from its paths, from the ensemble at another temperature, or from the survey alone.
     If there is a network, its wells that interconvert faster than the time `slower_than` are shown as one state.
     Raises NotConvergedError, saying what to change, if the run's own checks do not support a result.
     """

@@ -8,6 +8,7 @@ import numpy as np
 from openmm import unit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.cores import limited_to
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.kinetics.estimators import Estimate
 from openmm_bridge.molecular_system import MolecularSystem
@@ -36,7 +37,7 @@ from openmm_bridge.network.wells import UNCLIMBED, Profile
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.transition import Transition
 from openmm_bridge.units import positive
-from openmm_bridge.workers import Workplace, limited_to
+from openmm_bridge.workers import Workplace
 
 LEAST_THRESHOLD = 5.0  # ps
 COARSER = 1.5  # than a rate's precision, is that of a network's slowest relaxation

@@ -21,9 +21,9 @@ from openmm_bridge.files.trajectories import write_paths, write_structures
 from openmm_bridge.inputs.job import Job, load_job
 from openmm_bridge.inputs.writing import job_of
 from openmm_bridge.kinetics.checks import EnsembleNotConvergedError
-from openmm_bridge.kinetics.estimators import Rate
 from openmm_bridge.network.change import change_of
-from openmm_bridge.network.two_states import Ensemble, exact_ensemble, slowest_ensemble, train
+from openmm_bridge.network.survey import survey_motions
+from openmm_bridge.network.two_states import Ensemble, exact_ensemble, needs_control, slowest_ensemble, train
 from openmm_bridge.network.whole import WholeNetwork, whole_network
 from openmm_bridge.pipeline import resources, summary
 from openmm_bridge.pipeline.series import measure_series
@@ -163,18 +163,26 @@ class MolecularRun:
                         shutil.copyfile(file, scratch)
             self.say(f"The exact paths are computed afresh. Those of the earlier release are kept in {kept}.")
 
-    def _exact(self, transition: Transition, controlled: ControlledPaths | None) -> Ensemble:
+    def needs_control(self, transition: Transition) -> bool:
+        if transition.engine.name != "batched":  # its survey has too few walkers to start from
+            return True
+        survey = self.whole.survey if self.whole else survey_motions(transition, self.seed, self.workplace)
+        return needs_control(transition, survey)
+
+    def exact(self, transition: Transition, controlled: ControlledPaths | None = None) -> Ensemble:
+        """Compute the ensemble. It writes to the store alone, so it may run beside other stages."""
         settings, seed, workplace = self.settings.ensemble, self.seed, self.workplace
         if self.whole:
             return slowest_ensemble(self.whole, transition, controlled, settings, seed, workplace)
         slower_than = self.slower_than and self.slower_than * unit.picosecond
         return exact_ensemble(transition, controlled, settings, slower_than=slower_than, seed=seed, workplace=workplace)
 
-    def ensemble(self, transition: Transition, controlled: ControlledPaths | None) -> Ensemble | None:
+    def ensemble(self, transition: Transition, exact: Callable[[], Ensemble]) -> Ensemble | None:
+        """Wait for the ensemble, and write it."""
         settings, path = self.settings.ensemble, self.folder.path
         self._set_aside_version_1()
         try:
-            ensemble = self._exact(transition, controlled)
+            ensemble = exact()
         except NotConvergedError as error:
             sections = _question(transition) | _no_rate(error) | ({} if self.whole else {"network": None})
             self._record("ensemble", [str(error)], **sections)
@@ -199,22 +207,14 @@ class MolecularRun:
             file.unlink()
         if ensemble.network and not self.whole:
             write_network(path / NETWORK, ensemble.network)
-        self.folder.remember(paths=settings.n_paths, precision=settings.precision, unseeded=controlled is None)
+        self.folder.remember(paths=settings.n_paths, precision=settings.precision)
         sections = _question(transition) | summary.of_ensemble(ensemble)
         self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **sections)
         return ensemble
 
-    def series(self, temperatures: Sequence[float], rate: Rate, controlled: ControlledPaths | None) -> None:
+    def series(self, temperatures: Sequence[float], first: Ensemble) -> None:
         """Add the rates at further temperatures."""
         job = self.folder.path / SLOWEST / "job.toml" if self.whole else self.folder.job
         self.folder.remember(temperatures=list(temperatures))
-        section, problems = measure_series(
-            job,
-            {self.system.bath.temperature: rate},
-            temperatures,
-            controlled,
-            self.settings.ensemble,
-            self.seed,
-            self.workplace,
-        )
+        section, problems = measure_series(job, first, temperatures, self.settings.ensemble, self.seed, self.workplace)
         self._record("series", problems, series=section)

@@ -10,6 +10,7 @@ EXACT_FRAMES = 40  # stored for an exact path, with those that thinning later dr
 BYTES_PER_PATH = 400  # of the tables that stay in memory
 OVERHEAD = 0.3e-6  # seconds that variables and networks add to a step
 USUAL_ROUNDS = 12  # of the ensemble's batches, its pilot included
+USUAL_TRAINING = 120  # rounds, with their reviews
 USUAL_ATOMS = 28  # a larger solute mixes more slowly
 
 
@@ -38,7 +39,8 @@ def needs(
         disk += 2 * sampling.n_paths * path_bytes  # batches keep their frames until the joined file is whole
     if "ensemble" in stages:
         cycles = _ensemble_walkers(settings) * ensemble.cycles
-        memory.append(cycles * (0.4 * frame_bytes + 200) + ensemble.n_paths * BYTES_PER_PATH)
+        beside = max(memory) if threads > 1 and system.box is None else 0
+        memory.append(beside + cycles * (0.4 * frame_bytes + 200) + ensemble.n_paths * BYTES_PER_PATH)
         disk += 2 * ensemble.n_paths * EXACT_FRAMES * frame_bytes
     return Needs(max(memory), disk)
 
@@ -57,7 +59,9 @@ def time_line(
     cycle = 4 * system.frame_steps + 7
     work = 0.0  # steps of one replica
     if "train" in stages:
-        work += training.paths * (3.5 * training.rounds * steps + 5 * training.equilibration * cycle)
+        work += training.paths * (
+            3.5 * min(training.rounds, USUAL_TRAINING) * steps + 10 * training.equilibration * cycle
+        )
     if "sample" in stages:
         work += sampling.n_paths * (steps + sampling.equilibration * cycle)
     usual = USUAL_ROUNDS * max(1, len(system.solute) / USUAL_ATOMS) ** 1.5

@@ -1,16 +1,18 @@
 """The rate of a run's transition at further temperatures."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from openmm_bridge.control.sampling import ControlledPaths
+from openmm_bridge.cores import beside
 from openmm_bridge.errors import BridgeError
 from openmm_bridge.inputs.job import load_job
 from openmm_bridge.kinetics.estimators import Estimate, Rate
 from openmm_bridge.kinetics.eyring import KCAL, activation
-from openmm_bridge.network.two_states import exact_ensemble
+from openmm_bridge.network.two_states import Ensemble, exact_ensemble
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.workers import Workplace
 
@@ -18,41 +20,40 @@ PATHS = 100  # only the rate is kept, and its precision asks for more where it n
 
 
 def _rate_at(
-    kelvin: float,
-    job: Path,
-    controlled: ControlledPaths | None,
-    settings: EnsembleSettings,
-    seed: int,
-    workplace: Workplace,
+    job: Path, first: Ensemble, settings: EnsembleSettings, seed: int, workplace: Workplace, kelvin: float
 ) -> Rate:
-    """The controlled paths seed the walkers, and the free energies that training found are the first bias."""
+    """The first temperature's paths seed the walkers, and its committor and free energies are the first bias."""
     transition = load_job(job, temperature=f"{kelvin!r} K").transition
-    if controlled and controlled.survey is not None:
-        controlled = replace(controlled, survey=controlled.survey * controlled.transition.bath.temperature / kelvin)
 
     def progress(task: str, done: int, total: int, remark: str) -> None:
         workplace.progress(f"{task} at {kelvin:g} K", done, total, remark)
 
     few = settings.model_copy(update={"n_paths": min(PATHS, settings.n_paths), "max_batches": settings.budget})
-    return exact_ensemble(transition, controlled, few, seed=seed, workplace=replace(workplace, progress=progress)).rate
+    return exact_ensemble(transition, first, few, seed=seed, workplace=replace(workplace, progress=progress)).rate
 
 
 def measure_series(
     job: Path,
-    known: dict[float, Rate],
+    first: Ensemble,
     temperatures: Sequence[float],
-    controlled: ControlledPaths | None,
     settings: EnsembleSettings,
     seed: int,
     workplace: Workplace,
 ) -> tuple[dict[str, Any] | None, list[str]]:
     """The summary's section, if two temperatures give a rate, and the reason for each that gives none."""
-    rates, problems = dict(known), []
-    for kelvin in temperatures:
-        try:
-            rates[kelvin] = _rate_at(kelvin, job, controlled, settings, seed, workplace)
-        except BridgeError as error:
-            problems.append(f"At {kelvin:g} K: {error}")
+    rates, problems = {first.transition.bath.temperature: first.rate}, []
+    rate_at = partial(_rate_at, job, first, settings, seed, workplace)
+    for start in range(0, len(temperatures), workplace.threads):  # so many at a time fill the cores
+        with ExitStack() as running:
+            results = {
+                kelvin: running.enter_context(beside(workplace.threads, partial(rate_at, kelvin)))
+                for kelvin in temperatures[start : start + workplace.threads]
+            }
+            for kelvin, result in results.items():
+                try:
+                    rates[kelvin] = result()
+                except BridgeError as error:
+                    problems.append(f"At {kelvin:g} K: {error}")
     if len(rates) < 2:
         return None, problems
     found = activation(list(rates), [Estimate(rate.per_second, rate.standard_error) for rate in rates.values()])

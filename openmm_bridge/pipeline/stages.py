@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from openmm import unit
 
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths
+from openmm_bridge.cores import beside, limited_to
 from openmm_bridge.errors import InputError
 from openmm_bridge.files.capacity import check_fit
 from openmm_bridge.files.folder import RunFolder, write_text
@@ -30,7 +32,7 @@ from openmm_bridge.settings import STAGES, StageSettings
 from openmm_bridge.store import is_whole
 from openmm_bridge.transition import Transition
 from openmm_bridge.units import positive
-from openmm_bridge.workers import Workplace, limited_to
+from openmm_bridge.workers import Workplace
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,27 @@ def _identity(job: Job, settings: StageSettings, request: Request, folder: RunFo
     return identity
 
 
+def _run_stages(
+    run: MolecularRun, transition: Transition, stages: tuple[str, ...], given: Control | None
+) -> tuple[Control | None, ControlledPaths | None, Ensemble | None]:
+    """The exact ensemble runs beside the control's stages, unless it needs their paths."""
+
+    def steer(stages: tuple[str, ...]) -> tuple[Control | None, ControlledPaths | None]:
+        if "train" not in stages:
+            return None, None
+        control = run.train(transition, given, stages)
+        run.check_fit(stages[1:], control.horizon)
+        return control, run.sample(control) if "sample" in stages else None
+
+    if "ensemble" not in stages:
+        return *steer(stages), None
+    if run.needs_control(transition):
+        control, controlled = steer(STAGES)
+        return control, controlled, run.ensemble(transition, partial(run.exact, transition, controlled))
+    with beside(run.workplace.threads, partial(run.exact, transition)) as exact:
+        return *steer(stages), run.ensemble(transition, exact)
+
+
 def _run_molecule(
     job: Job, folder: RunFolder, request: Request, workplace: Workplace, say: Callable[[str], None]
 ) -> Results:
@@ -137,15 +160,10 @@ def _run_molecule(
     if job.system is job.former:
         say("Note: This run keeps the impropers that it began with, which follow the sorted atoms and not your file.")
     system, settings = job.system, _settings(job, request, folder)
-    if request.control and request.last_stage == "rate":
-        raise InputError("`rate` uses no control. Leave out --control, or use `run`.")
     given = Control.load(request.control, job.transition) if request.control else None
     identity, temperatures = _identity(job, settings, request, folder), _temperatures(job, request, folder)
-    # Exact paths go on as they began, with or without a control's seeds, so that none is lost.
-    unseeded = folder.earlier("unseeded", request.last_stage == "rate" and not (folder.path / "paths.h5").exists())
-    wanted = STAGES if request.last_stage == "rate" and not unseeded else request.stages
     trained = given or is_whole(folder.path / "control.npz")
-    stages = tuple(stage for stage in wanted if not (trained and stage == "train"))
+    stages = tuple(stage for stage in request.stages if not (trained and stage == "train"))
     horizon, slower_than = given.horizon if given else None, _slower_than(request, settings, folder)
     run = MolecularRun(job, settings, slower_than, identity["seed"], folder, workplace, say)
     run.check_fit(stages, horizon)
@@ -161,15 +179,10 @@ def _run_molecule(
         if whole and request.stages:
             transition = run.slowest(whole)
         control = controlled = ensemble = None
-        if transition and "train" in wanted:
-            control = run.train(transition, given, stages)
-            run.check_fit(wanted[1:], control.horizon)
-            controlled = run.sample(control) if "sample" in wanted else None
-        if transition and "ensemble" in wanted:
-            seeds = None if unseeded else controlled
-            ensemble = run.ensemble(transition, seeds)
-            if temperatures and ensemble:
-                run.series(temperatures, ensemble.rate, seeds)
+        if transition:
+            control, controlled, ensemble = _run_stages(run, transition, request.stages, given)
+        if temperatures and ensemble:
+            run.series(temperatures, ensemble)
         write_report(folder.path)
     network = whole.network if whole else ensemble.network if ensemble else None
     return Results(folder.summary, folder.problems, control, controlled, ensemble, network)

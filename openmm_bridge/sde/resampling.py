@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from openmm_bridge.arrays import Array, generator
+from openmm_bridge.cores import single_threaded_torch
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.learning.forecast import fit_forecasts, resampled
 from openmm_bridge.learning.rollout import Step, simulate
@@ -13,7 +14,6 @@ from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.control import Control
 from openmm_bridge.sde.process import ControlledProcess
 from openmm_bridge.store import Record
-from openmm_bridge.workers import single_threaded_torch
 
 CHECKPOINTS = 40
 FITTED_PATHS = 4096

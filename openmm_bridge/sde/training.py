@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from openmm_bridge.arrays import Array, generator
+from openmm_bridge.cores import single_threaded_torch
 from openmm_bridge.errors import UnstableDynamicsError
 from openmm_bridge.learning.rollout import simulate
-from openmm_bridge.learning.trainer import Outcome, Rollout, Schedule, fit
+from openmm_bridge.learning.schedule import Schedule
+from openmm_bridge.learning.trainer import Outcome, Rollout, fit
 from openmm_bridge.sde.bridge import Bridge
 from openmm_bridge.sde.consistency import consistency_targets
 from openmm_bridge.sde.control import Control
@@ -19,7 +21,7 @@ from openmm_bridge.sde.network import ControlNetwork
 from openmm_bridge.sde.process import ControlledProcess, arrival_costs
 from openmm_bridge.sde.settings import Settings
 from openmm_bridge.store import digest
-from openmm_bridge.workers import Workplace, single_threaded_torch
+from openmm_bridge.workers import Workplace
 
 REVIEW_PATHS = 256
 PILOT_PATHS = 128

@@ -24,12 +24,13 @@ from dynamics.cases import (
 )
 from openmm import app
 
+from openmm_bridge.cores import cores
 from openmm_bridge.dynamics import openmm_engine, processes
 from openmm_bridge.dynamics.adapter import make_engine
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.dynamics.runners import Recipe
 from openmm_bridge.errors import BridgeError, UnstableDynamicsError
-from openmm_bridge.workers import Workplace, cores
+from openmm_bridge.workers import Workplace
 
 several_cores = pytest.mark.skipif(cores() < 2, reason="one core starts no workers")
 

@@ -21,10 +21,10 @@ from westpa.core.states import BasisState
 import openmm_bridge as bridge
 from openmm_bridge.control.molecular import features_of
 from openmm_bridge.control.steering import steering
+from openmm_bridge.cores import single_threaded_torch
 from openmm_bridge.files.export import export
 from openmm_bridge.files.export_deeptime import GirsanovInputs, check_weights, girsanov_inputs
 from openmm_bridge.learning.network import ValueNetwork
-from openmm_bridge.workers import single_threaded_torch
 
 MILD = "[sampling]\nn_paths = 10240\nbatch_size = 2048\nequilibration = 20\n"
 

@@ -12,6 +12,7 @@ import openmm_bridge as bridge
 from openmm_bridge.control.training import fit_control
 from openmm_bridge.kinetics.ensemble import sample_ensemble
 from openmm_bridge.kinetics.estimators import grouped_mean, weight_cap
+from openmm_bridge.kinetics.seeding import Prior
 
 SIGMAS = 3.5
 SMALL = {"streams": 1, "walkers": 128, "cycles": 60}
@@ -29,7 +30,7 @@ def without_a_survey(transition, control=None, seed=0, **settings):
     control = control or fit_control(transition, BRIEF, seed, bridge.Workplace(), lambda horizon: None)
     paths = bridge.sample(transition, control, 64, bridge.SamplingSettings(batch_size=64, equilibration=20), seed=seed)
     settings = bridge.EnsembleSettings(**settings)
-    return sample_ensemble(transition, paths.first_batch().x, control.survey, settings, seed, bridge.Workplace())
+    return sample_ensemble(transition, paths.first_batch().x, Prior(control.survey), settings, seed, bridge.Workplace())
 
 
 def rate_sigmas(first, second):

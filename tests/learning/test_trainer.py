@@ -10,7 +10,8 @@ from openmm_bridge.learning import trainer
 from openmm_bridge.learning.adam import Adam
 from openmm_bridge.learning.network import Features, ValueNetwork, perceptron
 from openmm_bridge.learning.rollout import sweep
-from openmm_bridge.learning.trainer import Outcome, Rollout, Schedule, fit
+from openmm_bridge.learning.schedule import Schedule
+from openmm_bridge.learning.trainer import Outcome, Rollout, fit
 from openmm_bridge.learning.weights import Weights
 from openmm_bridge.report import figures
 

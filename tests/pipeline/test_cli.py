@@ -23,9 +23,9 @@ from toys import QUICK, write_chain_job
 import openmm_bridge as bridge
 from openmm_bridge import progress
 from openmm_bridge.control import training
+from openmm_bridge.cores import allowed_cores
 from openmm_bridge.kinetics import rounds
 from openmm_bridge.pipeline import stages
-from openmm_bridge.workers import allowed_cores
 
 EXACT_BATCHES = "work/ensemble-*/0*.npz"
 

@@ -1,7 +1,6 @@
 """The batched engine: checks arguments, lays out results and shares blocks of replicas among threads."""
 
 import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.cores import spare_cores
 from openmm_bridge.dynamics.batched import kernels
 from openmm_bridge.dynamics.batched.bias_terms import bias_rows
 from openmm_bridge.dynamics.batched.blocks import aligned_rows, padded
@@ -17,7 +17,6 @@ from openmm_bridge.dynamics.batched.lanes import WIDTH
 from openmm_bridge.dynamics.batched.model import ForceTables
 from openmm_bridge.dynamics.bias import BiasForce, BiasTables
 from openmm_bridge.dynamics.langevin import RUNAWAY_SPEED, Bath, Engine, Segment
-from openmm_bridge.workers import allowed_cores
 
 _WORTH_A_THREAD = 1.5e-4  # seconds of work: several times what waking a thread takes
 _NO_VECTORS = np.zeros((0, 0, 3), np.float32)
@@ -179,14 +178,13 @@ class BatchedEngine(Engine):
         blocks = _blocks(replicas)
         queue, rows = np.array([blocks], np.int64), self._rows + extra_rows
         threads = min(blocks, int(blocks * evaluations * self._block_seconds / _WORTH_A_THREAD))
-        if threads < 2 or threading.current_thread() is not threading.main_thread():
+        if threads < 2:
             return self._drain(kernel, queue, rows, arguments)
-        submit = _threads(os.getpid()).submit
-        spare = min(threads, allowed_cores()) - 1
-        helpers = [submit(self._drain, kernel, queue, rows, arguments) for _ in range(spare)]
-        succeeded = self._drain(kernel, queue, rows, arguments)
-        # On a busy machine a helper may not have started yet, and there is then no need to wait for it.
-        return all([succeeded, *(helper.cancel() or helper.result() for helper in helpers)])
+        with spare_cores(threads - 1) as spare:
+            helpers = [_threads(os.getpid()).submit(self._drain, kernel, queue, rows, arguments) for _ in range(spare)]
+            succeeded = self._drain(kernel, queue, rows, arguments)
+            # On a busy machine a helper may not have started yet, and there is then no need to wait for it.
+            return all([succeeded, *(helper.cancel() or helper.result() for helper in helpers)])
 
     def _drain(self, kernel: Callable[..., bool], queue: Array, rows: int, arguments: tuple[Any, ...]) -> bool:
         try:
