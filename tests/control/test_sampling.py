@@ -171,6 +171,6 @@ def test_late_paths_try_again_and_a_saved_control_keeps_its_tries(chain_control,
     again = replace(once, horizon=3 * once.horizon, retries=Retries(once.n_holds, once.n_holds // 2))
     again.save(tmp_path / "control.npz")
     loaded = bridge.Control.load(tmp_path / "control.npz", chain())
-    first, second = (bridge.sample(chain(), control, 256, QUICK).hit_fraction for control in (once, loaded))
+    first, second = (bridge.sample(chain(), control, 1024, QUICK).hit_fraction for control in (once, loaded))
     assert loaded.retries == again.retries
-    assert second - first > 4 * np.sqrt(0.5 / 256)
+    assert second - first > 4 * np.sqrt(0.5 / 1024)

@@ -7,10 +7,10 @@ from hypothesis import given, strategies as st
 
 from openmm_bridge import Workplace
 from openmm_bridge.learning import trainer
-from openmm_bridge.learning.adam import Adam
+from openmm_bridge.learning.adam import Adam, orthogonalised
 from openmm_bridge.learning.network import Features, ValueNetwork, perceptron
 from openmm_bridge.learning.rollout import sweep
-from openmm_bridge.learning.schedule import Schedule
+from openmm_bridge.learning.schedule import PatientSchedule, Schedule
 from openmm_bridge.learning.trainer import Outcome, Rollout, fit
 from openmm_bridge.learning.weights import Weights
 from openmm_bridge.report import figures
@@ -41,9 +41,10 @@ class Parabola:
         self.heard.append(hit_fraction)
 
 
-def fitted(problem, store):
+def fitted(problem, store, steady=False, threads=2):
     network = perceptron([1, 16, 1], np.random.default_rng(0))
-    return fit(problem, network, Schedule(24, 20, 64, 0.02, 0.5, reviews=6), 0, Workplace(store), "training")
+    schedule = Schedule(24, 20, 64, 0.02, 0.5, reviews=6, steady=steady)
+    return fit(problem, network, schedule, 0, Workplace(store, threads), "training")
 
 
 def test_the_best_control_is_kept_when_training_goes_wrong():
@@ -54,12 +55,38 @@ def test_the_best_control_is_kept_when_training_goes_wrong():
     assert (training.network(GRID) - GRID**2).abs().max() < 0.1
 
 
-def test_interrupted_training_resumes_to_the_same_network(monkeypatch):
+@pytest.mark.parametrize("steady", [False, True])
+def test_interrupted_training_resumes_to_the_same_network_on_other_cores(monkeypatch, steady):
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     store = {}
     with pytest.raises(KeyboardInterrupt):
-        fitted(Parabola(stop_at=0.4), store)
-    assert torch.equal(fitted(Parabola(), store).network(GRID), fitted(Parabola(), {}).network(GRID))
+        fitted(Parabola(stop_at=0.4), store, steady)
+    resumed, unbroken = fitted(Parabola(), store, steady), fitted(Parabola(), {}, steady, threads=1)
+    assert torch.equal(resumed.network(GRID), unbroken.network(GRID))
+
+
+@given(st.integers(0, 400), st.integers(1, 300))
+def test_patient_training_ends_soon_after_the_cost_stops_falling(falling, most):
+    schedule, history, rates = PatientSchedule(most), [], []
+    while len(history) < schedule.last_round(history):
+        rates.append(schedule.rate(history))
+        history.append({"hit_fraction": 0.8, "cost": 50 * 0.99 ** min(len(history), falling)})
+    assert min(most, 1.5 * falling) - 1 <= len(history) <= min(most, 1.5 * (falling + 40))
+    assert (np.diff(rates) <= 0).all()
+    assert 0 < rates[-1] <= 3.5 * schedule.learning_rate / len(history)
+
+
+def test_training_goes_on_while_no_path_arrives():
+    assert PatientSchedule(300).last_round([{"hit_fraction": 0.0, "cost": 5.0}] * 150) == 300
+
+
+@given(st.integers(0, 1000))
+def test_an_orthogonalised_matrix_keeps_its_singular_vectors(seed):
+    rng = np.random.default_rng(seed)
+    left, _, right = np.linalg.svd(rng.normal(size=(12, 7)), full_matrices=False)
+    found = left.T @ orthogonalised(torch.tensor(left * rng.uniform(1, 20, 7) @ right)).numpy() @ right.T
+    np.testing.assert_allclose(found, np.eye(7), atol=0.35)
+    np.testing.assert_allclose(found, np.diag(np.diag(found)), atol=1e-8)
 
 
 def test_the_written_out_gradient_is_autograds():

@@ -73,7 +73,8 @@ def test_twenty_kills_over_all_stages(tmp_path):
     def stage():
         return sum((out / name).exists() for name in ("control.npz", "controlled.csv"))
 
-    kills, seen, arguments = [0, 0, 0], {}, [sys.executable, "-c", LAUNCHER, "run", job, "--out", out]
+    # On one core the stages come one after another, so that each gets its kills.
+    kills, seen, arguments = [0, 0, 0], {}, [sys.executable, "-c", LAUNCHER, "run", job, "--out", out, "--threads", "1"]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as launcher:
         while sum(kills) < 21:
             before = written()
@@ -121,6 +122,24 @@ def test_threads_do_not_change_the_paths(chain_run, tmp_path, threads):
     assert given_control(chain_run, tmp_path, bridge.Workplace(threads=threads)) == results(chain_run)
 
 
+def test_the_rate_alone_is_that_of_the_whole_run_and_is_kept(command, chain_run, tmp_path):
+    status, printed, _ = command("rate", chain_run / "job.toml", "--out", out := tmp_path / "run")
+    assert (status, "Rate trans → cis" in printed, (out / "control.npz").exists()) == (0, True, False)
+    before = finished(out)
+    assert command("run", out)[0] == 0
+    assert before.items() <= finished(out).items()
+    assert results(out) == results(chain_run)
+
+
+def test_a_rate_that_needs_a_control_trains_one(command, tmp_path):
+    job = write_chain_job(tmp_path)
+    text = job.read_text().replace("b = { torsion = [1, 2, 3, 4] }", "d = { distance = [0, 3] }")
+    text = text.replace('a = ["150 deg", "-150 deg"]', 'd = ["0.37 nm", "0.5 nm"]')
+    job.write_text(text.replace('a = ["-30 deg", "30 deg"]', 'd = ["0.1 nm", "0.275 nm"]'))
+    assert command("rate", job, "--out", tmp_path / "run")[0] == 0
+    assert (tmp_path / "run" / "control.npz").exists()
+
+
 def test_a_cluster_that_loses_a_worker_gives_the_same_paths(chain_run, tmp_path):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options, local_directory=tmp_path / "dask") as cluster, Client(cluster) as client:
@@ -129,7 +148,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_paths(chain_run, tmp_path)
         def kill_a_busy_worker():
             while not killed:
                 for address, tasks in client.processing().items():
-                    if tasks and not killed and (tmp_path / "run" / "controlled.csv").exists():
+                    if tasks and not killed and (tmp_path / "run" / "control.npz").exists():
                         os.kill(pids[address], signal.SIGKILL)
                         killed.append(address)
 
