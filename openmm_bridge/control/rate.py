@@ -34,10 +34,28 @@ FEWEST_FITTED = 300  # paths of a pilot
 CHECKPOINT_HOLDS = 4
 WINDOW = (0.15, 0.85)  # quantiles of the times of arrival
 GROUPS, MOST_GROUPS = 16, 64
+KEPT = 64  # trails of arrivals, for each group and channel
 WANTED_ERROR, WORST_ERROR = 0.07, 0.15
 HEAVIEST = 4.0  # times the mean, that one group may give
 MOST_ARRIVED = 0.05  # of the physical paths within the horizon. With more, the start state is drained
 SETTLING = 2.5  # durations of a crossing, that must pass before the window
+
+
+@dataclass(frozen=True)
+class Trails:
+    """The variables along paths of one length. Weighted, they are the physical paths from the start state."""
+
+    values: Array  # (path, frame, variable). An arrival stays where it is
+    arrived: Array  # (path, frame)
+    weights: Array  # whose mean is one
+    interval: float  # ps
+
+
+@dataclass(frozen=True)
+class ControlledRate(Rate):
+    """A rate, and the paths that it was counted on."""
+
+    trails: Trails = field(kw_only=True, repr=False)
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,7 @@ class _Arrivals:
     log_weights: Array
     times: Array
     durations: Array  # since the last frame in the start state
+    trails: Array  # (path, hold, variable), which mean nothing after the hold of arrival
 
 
 def _features(control: Control, index: int, state: Array, channel: int) -> Array:
@@ -78,16 +97,18 @@ def _run(
     transition, count, found = control.transition, len(state), []
     origins, log_weights, last_home = np.arange(count), np.zeros(count), np.zeros(count, int)
     gate_distances = np.full((count, len(control.shares)), np.inf)
+    trails = np.repeat(transition.space.values(state[:, 0])[:, None], control.n_holds + 1, axis=1)
     for index in range(math.ceil(min(control.n_holds, aim.window[1] / FRAMES_HELD))):
         step = Steered(control, np.full(len(state), aim.channel)).step(index, state, rng)
         values, log_weights = transition.space.values(step.frames[:, :, 0]), log_weights + step.log_weight
         gate_distances = np.minimum(gate_distances, control.gate_distances(values).min(0))
+        trails[:, index + 1] = values[-1]
         frames = FRAMES_HELD * index + 1 + np.arange(FRAMES_HELD)[:, None]
         last_home = np.maximum(last_home, (frames * transition.regions[START].contains(values)).max(0))
         times = frames[transition.regions[1].contains(values).argmax(0), 0]
         counted = step.memo & (gate_distances.argmin(1) == aim.channel)
         counted &= (aim.window[0] < times) & (times <= aim.window[1])
-        found.append([column[counted] for column in (origins, log_weights, times, times - last_home)])
+        found.append([column[counted] for column in (origins, log_weights, times, times - last_home, trails)])
 
         rows = np.flatnonzero(~step.memo)
         if not len(rows):
@@ -100,8 +121,8 @@ def _run(
             ahead = _features(control, index + 1, step.frames[-1, rows], aim.channel) @ aim.forecasts[index + 1]
             parents, log_weights = resampled(log_weights, ahead, rng)
             rows = rows if parents is None else rows[parents]
-        state, origins, last_home, gate_distances = (
-            a[rows] for a in (step.frames[-1], origins, last_home, gate_distances)
+        state, origins, last_home, gate_distances, trails = (
+            each[rows] for each in (step.frames[-1], origins, last_home, gate_distances, trails)
         )
     return _Arrivals(*map(np.concatenate, zip(*found, strict=True)))
 
@@ -121,15 +142,53 @@ def _pilot(control: Control, channel: int, starts: Array, rng: np.random.Generat
     return _Aim(channel, (first - 1, last), fit_forecasts(checkpoints, lambda n: seen[n][2][rows[n]], ahead))
 
 
+def _arriving(arrivals: _Arrivals, fluxes: Array, holds: int, rng: np.random.Generator) -> Record:
+    """Some arrivals, moved to random times within so many holds. Their flux is steady, so any time is as likely."""
+    rows = rng.choice(len(fluxes), KEPT, p=fluxes / fluxes.sum()) if fluxes.any() else np.zeros(0, int)
+    old, new = -(-arrivals.times[rows, None] // FRAMES_HELD), rng.integers(1, holds + 1, (len(rows), 1))
+    times = np.arange(holds + 1)
+    return {
+        "values": arrivals.trails[rows[:, None], old - new + np.minimum(times, new)],
+        "arrived": times >= new,
+        "fluxes": np.full(len(rows), fluxes.sum() / KEPT),
+    }
+
+
+def _staying(control: Control, starts: Array, holds: int, rng: np.random.Generator) -> Array:
+    """The values at each hold, of the uncontrolled paths that do not arrive within so many."""
+    transition, x, v = control.transition, starts[:, 0].copy(), starts[:, 1].copy()
+    frames = transition.engine.advance(x, v, rng, transition.frame_steps, frames=FRAMES_HELD * holds).x
+    values = transition.space.values(np.concatenate([starts[None, :, 0], frames]))
+    return values[::FRAMES_HELD, ~transition.regions[1].contains(values).any(0)].swapaxes(0, 1)
+
+
 def _group(control: Control, aims: list[_Aim], equilibration: int, rng: np.random.Generator) -> Record:
-    """One independent estimate of the rate per ps, and that times the share of the wait which crossing took up."""
-    starts = np.repeat(draw_starts(control.transition, STARTS, rng, equilibration), COPIES, axis=0)
-    sums = np.zeros(2)
+    """One independent estimate. Its `sums` are the rate per ps, and that times the share of the wait spent crossing."""
+    draws = draw_starts(control.transition, STARTS, rng, equilibration)
+    starts, holds = np.repeat(draws, COPIES, axis=0), min(aim.window[0] for aim in aims) // FRAMES_HELD
+    sums, arriving = np.zeros(2), []
     for aim in aims:
         arrivals, length = _run(control, aim, starts, rng), aim.window[1] - aim.window[0]
         fluxes = np.exp(arrivals.log_weights) / (len(starts) * length * control.transition.frame_interval)
         sums += fluxes.sum(), fluxes @ (arrivals.durations / arrivals.times)
-    return {"sums": sums}
+        arriving.append(_arriving(arrivals, fluxes, holds, rng))
+    return {"sums": sums, "staying": _staying(control, draws, holds, rng), **_joined(arriving)}
+
+
+def _joined(records: list[Record]) -> Record:
+    return {name: np.concatenate([record[name] for record in records]) for name in records[0]}
+
+
+def _trails(groups: Record, count: int, hold: float) -> Trails:
+    staying, n_arriving = groups["staying"], len(groups["fluxes"])
+    chances = groups["fluxes"] / count * (staying.shape[1] - 1) * hold
+    return Trails(
+        values=np.concatenate([groups["values"], staying]),
+        arrived=np.pad(groups["arrived"], ((0, len(staying)), (0, 0))),
+        weights=np.append(chances, np.full(len(staying), (1 - chances.sum()) / len(staying)))
+        * (n_arriving + len(staying)),
+        interval=hold,
+    )
 
 
 def _check_hope(control: Control, paths: ControlledPaths) -> None:
@@ -150,7 +209,7 @@ def controlled_rate(
     *,
     seed: int = 0,
     workplace: Workplace | None = None,
-) -> Rate:
+) -> ControlledRate:
     """The rate from resampling new paths under the control that gave `paths`.
 
     Raises NotConvergedError if their own diagnostics do not support it.
@@ -169,7 +228,8 @@ def controlled_rate(
     for count in range(GROUPS, MOST_GROUPS + 1, GROUPS):
         groups = {f"{folder}/{index:06d}": partial(arguments, index) for index in range(count)}
         workplace.complete("The control's own rate", _group, groups)
-        rates, crossing = np.array([workplace.store[name]["sums"] for name in groups]).T
+        found = _joined([workplace.store[name] for name in groups])
+        rates, crossing = found["sums"].reshape(-1, 2).T
         error = rates.std(ddof=1) / math.sqrt(count) / max(rates.mean(), 1e-300)
         if error < WANTED_ERROR or error * math.sqrt(count / MOST_GROUPS) > WORST_ERROR:
             break
@@ -179,4 +239,5 @@ def controlled_rate(
         raise NotConvergedError("The transition is not rare within the horizon, so controlled paths give no rate.")
     if SETTLING * crossing.sum() > rates.sum():
         raise NotConvergedError("Crossing takes up too much of the horizon to give a rate. Set a longer one.")
-    return Rate(1e12 * float(rates.mean()), 1e12 * float(rates.mean() * error), count)
+    per_second = 1e12 * float(rates.mean())
+    return ControlledRate(per_second, per_second * error, count, trails=_trails(found, count, control.hold))

@@ -11,11 +11,13 @@ import numpy as np
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError, NotConvergedError
-from openmm_bridge.files.folder import read_json
+from openmm_bridge.files.folder import TRAILS, read_json
 from openmm_bridge.files.reading import PathFile, SavedRun
 from openmm_bridge.learning.weights import Weights
+from openmm_bridge.store import read_record
 
 if TYPE_CHECKING:
+    from openmm_bridge.control.rate import Trails
     from openmm_bridge.control.sampling import ControlledPaths
     from openmm_bridge.transition import Transition
 
@@ -46,6 +48,12 @@ class GirsanovInputs:
             raise InputError(f"{folder} holds an export to {about['format']}, not to deeptime.")
         arrays = {name: np.load(Path(folder, f"{name}.npy"), mmap_mode="r") for name in _ARRAYS}
         return cls(**arrays, interval=about["interval_ps"])
+
+    @classmethod
+    def from_trails(cls, trails: "Trails") -> "GirsanovInputs":
+        """From the resampled paths of a control's own rate. Each has one weight, which `g` holds throughout."""
+        g = np.repeat(trails.weights[:, None], trails.arrived.shape[1], axis=1)
+        return cls(trails.values, trails.arrived, g, np.zeros_like(g), float(trails.interval))
 
     @property
     def reweighting_factors(self) -> tuple[list[Array], list[Array]]:
@@ -117,11 +125,26 @@ def girsanov_inputs(paths: "ControlledPaths") -> GirsanovInputs:
     return GirsanovInputs(**{name: np.stack([row[name] for row in rows]) for name in _ARRAYS}, interval=interval)
 
 
+def _write_resampled(folder: Path, run: SavedRun) -> dict[str, Any]:
+    from openmm_bridge.control.rate import Trails
+
+    stored: dict[str, Any] = read_record(run.path / TRAILS)
+    inputs = GirsanovInputs.from_trails(Trails(**stored))
+    for name in _ARRAYS:
+        np.save(folder / f"{name}.npy", getattr(inputs, name))
+    return {"n_paths": len(inputs.g), "interval_ps": inputs.interval, "resampled": True}
+
+
 def write_girsanov(folder: Path, run: SavedRun, file: PathFile, limit: int | None) -> dict[str, Any]:
-    """Stream the arrays of GirsanovInputs into .npy files."""
+    """Stream the arrays of GirsanovInputs into .npy files. Resampled paths stand in for those of uneven weight."""
     columns = ((row["log_weight"], row["reactive"], row["n_frames"]) for row in file.rows(limit))
     log_weights, reactive, n_frames = np.fromiter(columns, (float, 3)).T
-    check_weights(log_weights, reactive.astype(bool))
+    try:
+        check_weights(log_weights, reactive.astype(bool))
+    except NotConvergedError:
+        if "rate" not in run.summary["controlled"]:
+            raise
+        return _write_resampled(folder, run)
     frames, interval = _grid(run.transition, int(n_frames.max()))
     paths = ((file.read("coordinates", row), file.read("log_weight", row), row["reactive"]) for row in file.rows(limit))
     with ExitStack() as stack:

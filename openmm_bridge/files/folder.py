@@ -14,6 +14,7 @@ from openmm_bridge.store import FORMAT_VERSION, FolderStore, atomic
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
 NETWORK, SLOWEST = "network", "slowest"  # folders: of a kinetic network, and of the job of its slowest process
+TRAILS = "controlled_trails.npz"
 _OUTPUTS = (SUMMARY, "control*.*", "paths.*", "bridges.npz", "topology.pdb", "report.html", "work", NETWORK, SLOWEST)
 _LIBRARIES = ("openmm-bridge", "openmm", "torch", "numba", "numpy", "mdtraj")
 _REMEDIES = {

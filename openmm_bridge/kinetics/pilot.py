@@ -168,6 +168,8 @@ class Pilot:
     def _finished(self, trial: Trial) -> Plan:
         """The plan, with what half a batch under it says about storing paths."""
         plan, streams = self.trials.plan, self.trials.streams
+        if not trial.reactive.any() and len(trial.reactive) < 1 / CROSSING and plan.cycles < EnsembleSettings().cycles:
+            raise NotConvergedError("Too few shots were made. Raise walkers or cycles in [ensemble].")
         if not trial.reactive.any():
             raise NotConvergedError(
                 f"None of {len(trial.reactive)} shots joined the two states, though walkers had climbed "

@@ -14,7 +14,7 @@ from openmm_bridge.control.rate import controlled_rate
 from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files.capacity import check_fit
-from openmm_bridge.files.folder import NETWORK, SLOWEST, SUMMARY, RunFolder
+from openmm_bridge.files.folder import NETWORK, SLOWEST, SUMMARY, TRAILS, RunFolder
 from openmm_bridge.files.joined import JoinedStore
 from openmm_bridge.files.network import remove_network, write_network
 from openmm_bridge.files.trajectories import write_paths, write_structures
@@ -150,6 +150,7 @@ class MolecularRun:
             rate = controlled_rate(control, paths, self.settings.sampling, seed=self.seed, workplace=self.workplace)
         except NotConvergedError as error:
             return {"no_rate": str(error)}
+        write_record(self.folder.path / TRAILS, asdict(rate.trails))
         return {"rate": summary.of_flux(rate)}
 
     def _set_aside_version_1(self) -> None:

@@ -12,6 +12,7 @@ from openmm import unit
 
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths
+from openmm_bridge.control.training import torch_device
 from openmm_bridge.cores import beside, limited_to
 from openmm_bridge.errors import InputError
 from openmm_bridge.files.capacity import check_fit
@@ -28,7 +29,7 @@ from openmm_bridge.pipeline.sde_resources import sde_needs, sde_time_line
 from openmm_bridge.report.page import write_report
 from openmm_bridge.sde import run as sde
 from openmm_bridge.sde.job import SdeJob
-from openmm_bridge.settings import STAGES, StageSettings
+from openmm_bridge.settings import STAGES, StageSettings, TrainingSettings
 from openmm_bridge.store import is_whole
 from openmm_bridge.transition import Transition
 from openmm_bridge.units import positive
@@ -115,12 +116,19 @@ def _temperatures(job: Job, request: Request, folder: RunFolder) -> list[float]:
     return [kelvin for kelvin in dict.fromkeys(further) if kelvin != job.system.bath.temperature]
 
 
+def _training_identity(job: Job, settings: StageSettings) -> dict[str, Any]:
+    """The keys that the job gives. Stored identities leave out those that had the first release's defaults."""
+    given = settings.training.model_dump(include=set(job.options.get("training", {})) - {"device"})
+    first = TrainingSettings(rounds=100, paths=128)
+    return {key: value for key, value in given.items() if value != getattr(first, key)}
+
+
 def _identity(job: Job, settings: StageSettings, request: Request, folder: RunFolder) -> dict[str, Any]:
     """What must stay the same for a run to go on in its folder."""
     identity = {
         "job": job.system.fingerprint(),
         "seed": _seed(request, folder),
-        "[training] table": settings.training.model_dump(exclude={"device"}, exclude_defaults=True),
+        "[training] table": _training_identity(job, settings),
         "[sampling] table": settings.sampling.model_dump(exclude={"n_paths", "own_rate"}, exclude_defaults=True),
     }
     has_control = is_whole(folder.path / "control.npz")
@@ -167,6 +175,8 @@ def _run_molecule(
     horizon, slower_than = given.horizon if given else None, _slower_than(request, settings, folder)
     run = MolecularRun(job, settings, slower_than, identity["seed"], folder, workplace, say)
     run.check_fit(stages, horizon)
+    if "train" in stages:
+        torch_device(settings.training.device)
     with folder.claimed(identity):
         _save_job(job, folder, say)
         folder.remember(slower_than_ps=slower_than)

@@ -1,12 +1,14 @@
 """Controlled paths against the physical ones: their channels, their own rate, and a control that is known."""
 
+import runpy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import openmm
 import pytest
 from openmm import app, unit
-from toys import brute_force, chain, chain_terms, path_values
+from toys import ROOT, brute_force, chain_terms, path_values, write_chain_job
 
 import openmm_bridge as bridge
 from openmm_bridge.control.molecular import Control, features_of
@@ -16,10 +18,9 @@ from openmm_bridge.control.steering import steering
 from openmm_bridge.control.training import SCHEDULE
 from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.starts import draw_starts
+from openmm_bridge.files.export_deeptime import GirsanovInputs
 from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.learning.trainer import fit
-
-QUICK = bridge.SamplingSettings(equilibration=20)
 
 
 def turns_negative(path):
@@ -27,8 +28,21 @@ def turns_negative(path):
 
 
 @pytest.fixture(scope="module")
-def damped():
-    return chain(chain_terms(17.0, 1.2), friction=20 / unit.picosecond, horizon=2 * unit.picosecond)
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("damped")
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    tables = 'horizon = "2 ps"\n[training]\nrounds = 70\n[sampling]\nequilibration = 20\n'
+    job = write_chain_job(folder, tables, chain_terms(17.0, 1.2))
+    job.write_text(job.read_text().replace('"5 /ps"', '"20 /ps"'))
+    return bridge.run(bridge.load_job(job), folder / "run", bridge.Request("sample"))
+
+
+@pytest.fixture(scope="module")
+def damped(results):
+    return results.control.transition
 
 
 @pytest.fixture(scope="module")
@@ -37,15 +51,13 @@ def truth(damped):
 
 
 @pytest.fixture(scope="module")
-def control(damped, tmp_path_factory):
-    path = tmp_path_factory.mktemp("control") / "control.npz"
-    bridge.train(damped, bridge.TrainingSettings(rounds=70)).save(path)
-    return Control.load(path, damped)
+def control(damped, folder):
+    return Control.load(folder / "run" / "control.npz", damped)
 
 
 @pytest.fixture(scope="module")
-def paths(damped, control):
-    return bridge.sample(damped, control, 1024, QUICK)
+def paths(results):
+    return results.controlled
 
 
 def test_controlled_paths_take_each_channel_in_its_share(paths, truth):
@@ -72,11 +84,18 @@ def test_the_integrator_sends_each_path_through_the_channel_that_it_drew(damped,
     assert np.mean(np.equal(drawn, taken)) > 0.8
 
 
-def test_the_controls_own_rate_is_that_of_brute_force(control, paths, truth):
-    rate = bridge.controlled_rate(control, paths, QUICK)
+def test_the_controls_own_rate_is_that_of_brute_force(results, truth):
+    rate = SimpleNamespace(**results.summary["controlled"]["rate"])
     assert truth.rate.error < 0.06 * truth.rate.value
     assert rate.standard_error < 0.1 * rate.per_second
     assert truth.rate.sigmas(rate.per_second, rate.standard_error) < 3.5
+
+
+def test_deeptime_gets_the_same_rate_from_the_export(results, folder):
+    inputs = GirsanovInputs.load(bridge.export(folder / "run", "deeptime"))
+    assert inputs.g.mean() == pytest.approx(1)
+    wait, _ = runpy.run_path(ROOT / "examples" / "deeptime_timescale.py")["first_passage"](inputs)
+    assert 1e12 / wait == pytest.approx(results.summary["controlled"]["rate"]["per_second"], rel=0.15)
 
 
 def test_no_own_rate_comes_from_uneven_weights_or_unknown_channels(control, paths):

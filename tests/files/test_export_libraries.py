@@ -61,11 +61,11 @@ def pumping_control(transition, height=3.0, threshold=5.0):
             left, angles, momenta = rng.uniform(0, 2, 256), rng.uniform(-3.2, 3.2, shape), rng.normal(0, 2, shape)
             energy = momenta[:, 0] ** 2 / 2 + 5.6 * np.sin(angles[:, 0]) ** 2
             energy += 5.6 * (np.cos(angles[:, 0]).clip(0) ** 2)  # past the top, the work is done
-            *inputs, wanted = (
+            left, angles, momenta, wanted = (
                 torch.tensor(a).float() for a in (left, angles, momenta, height * expit(energy - threshold))
             )
             optimizer.zero_grad()
-            (network(*inputs) - wanted).square().mean().backward()
+            (network(left, torch.zeros(256, dtype=int), angles, momenta) - wanted).square().mean().backward()
             optimizer.step()
     return bridge.Control(transition, directions, network, 2.0)
 

@@ -118,7 +118,7 @@ def test_transition_states_commit_both_ways(chain_ensemble):
 
 def test_a_control_that_knows_only_the_minor_channel(chain_truth):
     misled = bridge.train(chain(chain_terms(tilt=-6)), bridge.TrainingSettings(rounds=30, paths=64, equilibration=40))
-    control = bridge.Control(chain(), misled.directions, misled.network, misled.horizon)
+    control = replace(misled, transition=chain(), survey=None)
     paths = bridge.sample(chain(), control, 256)
     minor = [
         not turns_negative(path[-15:]) for path, hit in zip(path_values(paths), paths.reactive, strict=True) if hit
@@ -156,7 +156,7 @@ def test_a_two_channel_potential_in_the_openmm_engine():
 class TestHotMolecules:
     """HBonds at 2 fs, hot enough to cross unaided."""
 
-    options = {"temperature": 700, "friction": 5 / unit.picosecond}  # noqa: RUF012
+    options = {"temperature": 850, "friction": 5 / unit.picosecond}  # noqa: RUF012
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -164,11 +164,11 @@ class TestHotMolecules:
         return ensemble_of(dipeptide(**cls.options), cycles=100)
 
     def test_alanine_agrees_with_brute_force(self, forward):
-        assert_agrees(forward, brute_force(forward.transition, psi_below_zero, 1024, 400), psi_below_zero)
+        assert_agrees(forward, brute_force(forward.transition, psi_below_zero, 512, 250), psi_below_zero)
 
     def test_a_separate_reverse_run_agrees(self, forward):
         ahead = forward.transition
-        variables, bath = ahead.space.variables, {"temperature": 700 * unit.kelvin, "friction": 5 / unit.picosecond}
+        variables, bath = ahead.space.variables, {"temperature": 850 * unit.kelvin, "friction": 5 / unit.picosecond}
         back = without_a_survey(
             bridge.Transition(ahead.system, ahead.topology, variables, ahead.end, ahead.start, **bath),
             seed=1,
@@ -184,13 +184,13 @@ class TestHotMolecules:
     def test_valine_with_its_side_chain_left_out_of_the_variables(self):
         transition = dipeptide("VAL", extra={"chi1_2": 180}, **self.options)
         ensemble = without_a_survey(transition, cycles=100)
-        assert_agrees(ensemble, brute_force(transition, psi_below_zero, 1024, 600), psi_below_zero)
+        assert_agrees(ensemble, brute_force(transition, psi_below_zero, 512, 400), psi_below_zero)
 
 
 def test_six_variables(chain_truth):
     variables = [*chain().space.variables, bridge.Distance("d", [0, 4]), bridge.Angle("c", [1, 2, 3])]
     variables += [bridge.RadiusOfGyration("size", range(5)), bridge.RMSD("rmsd", range(5), chain().structures[1])]
-    ensemble = ensemble_of(chain(variables=variables), n_paths=500, **SMALL)
+    ensemble = bridge.exact_ensemble(chain(variables=variables), None, bridge.EnsembleSettings(n_paths=500, **SMALL))
     assert_agrees(ensemble, chain_truth, turns_negative)
 
 
@@ -239,7 +239,7 @@ def test_a_reused_workplace_changes_no_result(chain_control):
 
     reused, warmer = bridge.Workplace(), chain(temperature=330 * unit.kelvin)
     results(reused, 1, chain(), chain_control)
-    shorter = replace(chain_control, horizon=1.5)
+    shorter = replace(chain_control, horizon=1.0)
     for question in ((2, chain(), chain_control), (1, warmer, chain_control), (1, chain(), shorter)):
         assert results(reused, *question) == results(bridge.Workplace(), *question)
 

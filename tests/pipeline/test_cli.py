@@ -125,7 +125,7 @@ def test_edits_to_the_saved_job_outlive_a_rerun_of_the_original(command, copied_
 
 def test_a_failed_check_gives_status_3_and_no_rate(command, chain_run, tmp_path):
     job = write_chain_job(
-        tmp_path, QUICK.replace("walkers = 64\ncycles = 60", "walkers = 16\ncycles = 8\nmax_batches = 4")
+        tmp_path, QUICK.replace("walkers = 64\ncycles = 60", "walkers = 16\ncycles = 24\nmax_batches = 4")
     )
     status, printed, error = command("run", job, "--out", "out", "--control", chain_run / "control.npz")
     assert (status, "Raise max_batches" in error, "Rate" in printed) == (3, True, False)
