@@ -16,7 +16,7 @@ from openmm_bridge.control import kernels
 from openmm_bridge.control.gates import Gates, gates_in, gates_record, shares_of
 from openmm_bridge.control.steering import steering
 from openmm_bridge.dynamics.systems import system_digest
-from openmm_bridge.errors import InputError
+from openmm_bridge.errors import InputError, UnstableDynamicsError
 from openmm_bridge.learning.network import MOMENTUM, Features, ValueNetwork
 from openmm_bridge.learning.rollout import Step
 from openmm_bridge.learning.trainer import load_weights, weights_of
@@ -253,7 +253,10 @@ class Control:
 
 @dataclass
 class Steered:
-    """Paths under a control, each stopping in the end state. A state is (x, v), shaped (path, 2, atom, 3)."""
+    """Paths under a control, each stopping in the end state, or as a miss where its push makes the dynamics blow up.
+
+    A state is (x, v), shaped (path, 2, atom, 3).
+    """
 
     control: Control
     channels: Array  # of the paths that are still under way
@@ -262,11 +265,27 @@ class Steered:
     def n_steps(self) -> int:
         return self.control.n_holds
 
+    def _held(self, state: Array, shift: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """The frames and log-weights of a hold, and which paths are sound. One that blows up stays where it was."""
+        transition, sound = self.control.transition, np.ones(len(state), bool)
+        frames, log_weight = np.repeat(state[None], FRAMES_HELD, axis=0), np.zeros(len(state))
+        while sound.any():
+            x, v, steps = state[sound, 0], state[sound, 1], transition.frame_steps
+            try:
+                segment = transition.engine.advance(x, v, rng, steps, frames=FRAMES_HELD, shift=shift[sound])
+            except UnstableDynamicsError as error:
+                if not error.replicas:
+                    raise
+                sound[np.flatnonzero(sound)[error.replicas]] = False
+            else:
+                frames[:, sound, 0], frames[:, sound, 1], log_weight[sound] = segment.x, segment.v, segment.log_weight
+                break
+        return frames, log_weight, sound
+
     def step(self, index: int, state: Array, rng: np.random.Generator) -> Step:
         transition, x, v = self.control.transition, state[:, 0].copy(), state[:, 1].copy()
         shift = self.control.push(self.control.time_left(index), x, v, self.channels).shift
-        segment = transition.engine.advance(x, v, rng, transition.frame_steps, frames=FRAMES_HELD, shift=shift)
-        arrived = transition.regions[1].contains(transition.space.values(segment.x))
-        hits = arrived.any(0)
-        self.channels = self.channels[~hits]
-        return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, np.flatnonzero(~hits), hits)
+        frames, log_weight, sound = self._held(state, shift, rng)
+        hits = transition.regions[1].contains(transition.space.values(frames[:, :, 0])).any(0)
+        self.channels = self.channels[sound & ~hits]
+        return Step(frames, log_weight, np.flatnonzero(sound & ~hits), hits)

@@ -15,9 +15,10 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.control import kernels
 from openmm_bridge.control.molecular import Control, Steered
 from openmm_bridge.control.route import Route
+from openmm_bridge.errors import UnstableDynamicsError
 from openmm_bridge.learning.network import ValueNetwork
 from openmm_bridge.learning.rollout import Step, simulate, sweep
-from openmm_bridge.learning.trainer import Outcome, Rollout
+from openmm_bridge.learning.trainer import Outcome, OverdrivenError, Rollout
 from openmm_bridge.variables.soft import Modes
 
 MEMORY = 0.1  # ps that a target looks ahead. Longer is noisier; shorter sees the stiffness of an unrelaxed twist
@@ -81,7 +82,10 @@ class MolecularProblem:
         transition, root_kt = control.transition, math.sqrt(control.transition.bath.kt)
         # Minor channels get more than their share of the training.
         channels = rng.choice(len(control.shares), len(start), p=(control.shares + 1 / len(control.shares)) / 2)
-        solute, steps = control.solute, [step for _, step in simulate(_Recorded(control, channels), start, rng)]
+        try:
+            solute, steps = control.solute, [step for _, step in simulate(_Recorded(control, channels), start, rng)]
+        except UnstableDynamicsError as error:
+            raise OverdrivenError if progress else error from None
         pushes, tapes = zip(*(step.memo for step in steps), strict=True)
         last = control.directions.modes(steps[-1].frames[-1, :, 0])
         values = np.array([*(push.modes.values for push in pushes), last.values])

@@ -110,8 +110,8 @@ def _run(
         counted &= (aim.window[0] < times) & (times <= aim.window[1])
         found.append([column[counted] for column in (origins, log_weights, times, times - last_home, trails)])
 
-        rows = np.flatnonzero(~step.memo)
-        if not len(rows):
+        rows = step.survivors
+        if rows is None or not len(rows):
             break
         log_weights = log_weights[rows]
         if seen is not None and (index + 1) % CHECKPOINT_HOLDS == 0:

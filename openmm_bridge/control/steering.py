@@ -78,7 +78,8 @@ def steering(
     if added is None:
         added = [*_neighbours(transition), *_bends(transition), *_puckers(transition)]
     if elastic is None:
-        elastic = bool(_moving_rings(transition)) and len(molecule.atoms) <= MAX_ATOMS
+        inverting = any(len(site) == 1 for site in transition.parting_sites)
+        elastic = (inverting or bool(_moving_rings(transition))) and len(molecule.atoms) <= MAX_ATOMS
     variables = [*transition.space.variables, *(_named(Angle if len(a) == 3 else Torsion, a) for a in added)]
     stiffness = stiffness_of(molecule) if elastic else RIGID
     space = Space(variables, transition.box)

@@ -41,6 +41,10 @@ class Rollout:
     outcome: Outcome
 
 
+class OverdrivenError(Exception):
+    """A rollout's control was too strong to be simulated. Training ends with the best one so far."""
+
+
 class Problem(Protocol[Network_contra]):
     """What the trainer needs to know. Anything that adapts during training is a buffer of the network."""
 
@@ -189,7 +193,10 @@ def fit(
         if not trainer.reviews:
             trainer.review(0)
         while (done := len(trainer.history) + 1) <= schedule.last_round(trainer.history):
-            trainer.learn(done - 1)
+            try:
+                trainer.learn(done - 1)
+            except OverdrivenError:
+                break
             last = schedule.last_round(trainer.history)
             if done == last or schedule.is_review(done):
                 trainer.review(done)

@@ -10,6 +10,7 @@ from toys import chain, chain_positions, chain_terms, mean_of, path_values
 
 import openmm_bridge as bridge
 from openmm_bridge.control.molecular import Retries
+from openmm_bridge.control.problem import MolecularProblem
 from openmm_bridge.dynamics.batched.engine import BatchedEngine
 from openmm_bridge.equilibrium.starts import draw_starts
 
@@ -101,6 +102,15 @@ def test_an_engine_that_is_wrong_only_on_the_barrier_gives_no_paths(chain_contro
 def test_a_blow_up_is_blamed_on_the_time_step_that_was_given():
     with pytest.raises(bridge.InputError, match="time step of 2000 fs"):
         draw_starts(chain(timestep=2 * unit.picosecond), 4, np.random.default_rng(0), 4)
+
+
+def test_a_push_that_blows_paths_up_gives_misses_and_ends_training(chain_control, monkeypatch):
+    paths = bridge.sample(chain(), scaled(chain_control, 1e7), 64, QUICK)
+    assert paths.hit_fraction < 0.5
+    assert np.isfinite(paths.paths().x).all()
+    monkeypatch.setattr(MolecularProblem, "adapt", lambda self, network, *_: network.scale.mul_(1e3))
+    control = bridge.train(chain(), bridge.TrainingSettings(rounds=30, paths=32, equilibration=8))
+    assert 0 < len(control.history) < 30
 
 
 def test_distances_and_shapes_can_be_the_variables():
