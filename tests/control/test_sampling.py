@@ -105,7 +105,15 @@ def test_a_blow_up_is_blamed_on_the_time_step_that_was_given():
 
 
 def test_a_push_that_blows_paths_up_gives_misses_and_ends_training(chain_control, monkeypatch):
-    paths = bridge.sample(chain(), scaled(chain_control, 1e7), 64, QUICK)
+    advance = BatchedEngine.advance
+
+    def fragile(engine, x, v, *more, shift=None, **options):
+        if shift is not None:
+            v = np.where(np.abs(shift).max((1, 2), keepdims=True) > 3, np.nan, v)
+        return advance(engine, x, v, *more, shift=shift, **options)
+
+    monkeypatch.setattr(BatchedEngine, "advance", fragile)
+    paths = bridge.sample(chain(), scaled(chain_control, 1e3), 64, QUICK)
     assert paths.hit_fraction < 0.5
     assert np.isfinite(paths.paths().x).all()
     monkeypatch.setattr(MolecularProblem, "adapt", lambda self, network, *_: network.scale.mul_(1e3))
