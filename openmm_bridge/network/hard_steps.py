@@ -1,6 +1,6 @@
 """Steps whose barrier their own motion does not show, as at a hindered axis. The two-state sampler measures them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -13,6 +13,7 @@ from openmm_bridge.network.markov import Kinetics
 from openmm_bridge.network.partition import Partition
 from openmm_bridge.network.survey import Survey
 from openmm_bridge.network.tally import Microstates, Tally
+from openmm_bridge.network.wells import Profile
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
@@ -31,7 +32,7 @@ class Step:
     wells: tuple[int, int]
 
 
-def _hard_gaps(survey: Survey, tally: Tally) -> Iterator[Step]:
+def _hard_gaps(survey: Survey, tally: Tally, stuck: Collection[Profile]) -> Iterator[Step]:
     partition, crossed, weights = tally.plan.partition, tally.joined("crossed"), tally.joined("weights")
     shots, crossings = tally.by_gap(), tally.by_gap(crossed)
     stalls = tally.by_gap(weights * tally.joined("stalled")) > STALLING * tally.by_gap(weights * crossed)
@@ -39,7 +40,9 @@ def _hard_gaps(survey: Survey, tally: Tally) -> Iterator[Step]:
     for (axis, gap), is_hard in zip(tally.plan.gaps, hard, strict=True):
         profile = partition.profiles[axis]
         index, factor = next((n, f) for n, f in enumerate(partition.factors) if profile in f.profiles)
-        if is_hard and any(gap is needed for needed in profile.joining(survey.populated(profile))):
+        if (is_hard or profile in stuck) and any(
+            gap is needed for needed in profile.joining(survey.populated(profile))
+        ):
             sides = np.moveaxis(factor.table, factor.profiles.index(profile), 0)[list(gap.wells)]
             for one, other in sides.reshape(2, -1).T:
                 if one != other and min(one, other) >= 0:
@@ -54,8 +57,9 @@ def _unjoined(partition: Partition) -> Iterator[Step]:
             yield Step(0, (one, other))
 
 
-def hard_steps(survey: Survey, tally: Tally) -> list[Step]:
-    return list(dict.fromkeys([*_unjoined(tally.plan.partition), *_hard_gaps(survey, tally)]))
+def hard_steps(survey: Survey, tally: Tally, stuck: Collection[Profile] = ()) -> list[Step]:
+    """Those that shots do not cross, and those of the motions in which walkers are known to be `stuck`."""
+    return list(dict.fromkeys([*_unjoined(tally.plan.partition), *_hard_gaps(survey, tally, stuck)]))
 
 
 def _structure(tally: Tally, factor: int, well: int) -> Array | None:

@@ -26,6 +26,7 @@ from openmm_bridge.network.tally import Microstates, Tally
 from openmm_bridge.network.wells import Profile
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.store import Record, digest, nest, part
+from openmm_bridge.variables.kinds import Variable
 from openmm_bridge.variables.space import Space
 from openmm_bridge.workers import Workplace
 
@@ -147,6 +148,14 @@ class HardMotionError(Exception):
         self.profiles = profiles
 
 
+class FrozenMotionError(EnsembleNotConvergedError):
+    """Walkers do not mix in the motion with this variable."""
+
+    def __init__(self, message: str, checks: list[Check], variable: Variable) -> None:
+        super().__init__(message, checks)
+        self.variable = variable
+
+
 class _Rounds:
     """The rounds of one network. Each is taken from the store if it is there."""
 
@@ -188,13 +197,17 @@ class _Rounds:
             states = measured.put_into(states, rng)
         return states
 
-    def _frozen(self, tally: Tally) -> Check:
-        """The motions of hard steps are left out: their own sampler has mixed them."""
+    def most_frozen(self, tally: Tally) -> tuple[Variable, float]:
+        """With its frozen share. The motions of hard steps are left out: their own sampler has mixed them."""
         partition, variables = self.plan.partition, self.plan.watched.variables
         hard = [p.motion.variable for step in self.measured for p in partition.factors[step.factor].profiles]
         shares = tally.memory.frozen_shares().reshape(2, -1).max(0) * [variable not in hard for variable in variables]
-        meaning = f"The network's walkers differ in {variables[shares.argmax()].name}, and stay so"
-        return at_most("Frozen share of the network's slowest motion", float(shares.max()), MAX_FROZEN, meaning)
+        return variables[shares.argmax()], float(shares.max())
+
+    def _frozen(self, tally: Tally) -> Check:
+        variable, share = self.most_frozen(tally)
+        meaning = f"The network's walkers differ in {variable.name}, and stay so"
+        return at_most("Frozen share of the network's slowest motion", share, MAX_FROZEN, meaning)
 
     def _drift(self, tally: Tally, question: Question) -> Check:
         halves = tally[: len(tally) // 2], tally[len(tally) // 2 :]
@@ -203,10 +216,12 @@ class _Rounds:
         drift = abs(math.log(second.value / first.value)) / error
         return at_most("Drift of the network in standard errors", drift, MAX_DRIFT, "The network is still drifting")
 
-    def look(self, question: Question, dispensable: Collection[Profile]) -> tuple[Sampled, Finding]:
+    def look(
+        self, question: Question, dispensable: Collection[Profile], stuck: Collection[Profile]
+    ) -> tuple[Sampled, Finding]:
         whole = Tally(self.plan, list(self.rounds))
         tally = whole[min(round(2 * whole.memory.relaxation_rounds()), int(TRANSIENT * len(whole))) :]
-        steps, factors = hard_steps(self.survey, whole), self.plan.partition.factors
+        steps, factors = hard_steps(self.survey, whole, stuck), self.plan.partition.factors
         if spared := [profile for step in steps for profile in factors[step.factor].profiles if profile in dispensable]:
             raise HardMotionError(spared)
         for step in (step for step in steps if step not in self.measured):
@@ -235,10 +250,12 @@ def sample_network(
     seed: int,
     workplace: Workplace,
     dispensable: Collection[Profile] = (),
+    stuck: Collection[Profile] = (),
 ) -> Sampled:
     """Sample until `question` is answered. `shortest` is the least lifetime of interest, in ps.
 
-    Raises HardMotionError in place of measuring a hard step of a `dispensable` motion.
+    Raises HardMotionError in place of measuring a hard step of a `dispensable` motion. The steps of the `stuck`
+    motions count as hard.
     """
     workplace.progress(LABEL, 0, MIN_ROUNDS + 1, "")
     rounds = _Rounds(survey, partition, shortest, settings, seed, workplace)
@@ -247,7 +264,7 @@ def sample_network(
         while len(rounds.rounds) < due:
             rounds.add()
             workplace.progress(LABEL, len(rounds.rounds), due + 1, "")
-        sampled, finding = rounds.look(question, dispensable)
+        sampled, finding = rounds.look(question, dispensable, stuck)
         failed = next((check for check in sampled.checks if not check.passed), None)
         effort = (finding.result.relative_error / settings.precision) ** 2
         if due < PATIENT_ROUNDS:
@@ -257,5 +274,8 @@ def sample_network(
             return sampled
         if failed and (due >= most or (due >= 2 * PATIENCE and _out_of_reach(sampled.checks, most / due))):
             advice = MORE if due >= most else "At this pace the whole budget would not mend that."
+            variable, share = rounds.most_frozen(sampled.tally)
+            if share > MAX_FROZEN:
+                raise FrozenMotionError(f"{failed.finding} {advice}", sampled.checks, variable)
             raise EnsembleNotConvergedError(f"{failed.finding} {advice}", sampled.checks)
         due = min(most, math.ceil(due * (1.5 if not effort < 1.5 or failed else 1.05 * effort)))

@@ -29,7 +29,7 @@ from openmm_bridge.network.markov import Kinetics, jackknife
 from openmm_bridge.network.partition import Factor, Partition
 from openmm_bridge.network.passage import Passage
 from openmm_bridge.network.result import Network, NetworkState
-from openmm_bridge.network.sampler import UNKNOWN, Finding, HardMotionError, Sampled, sample_network
+from openmm_bridge.network.sampler import UNKNOWN, Finding, FrozenMotionError, HardMotionError, Sampled, sample_network
 from openmm_bridge.network.separation import MARGIN, holding, joined_to_start, roles_for, rough_wait, separate, waits
 from openmm_bridge.network.survey import Survey, survey_motions
 from openmm_bridge.network.tally import Microstates
@@ -168,20 +168,26 @@ def _from_one_structure(
         return _one_state(survey, system, slower_than)
     # Unless a threshold was asked for, a faster motion that cannot be resolved gives way to a longer one.
     spare, spare_if_hidden = ([] if asked else dispensable(survey, chosen, hidden) for hidden in (False, True))
+    first, stuck = (chosen, slower_than), list[Profile]()
     while True:
         partition = Partition(system, [Factor.of_motion(survey, p) for p in survey.profiles if p in chosen])
         question = partial(_whole, slower_than, 0)
         try:
             sampled = sample_network(
-                survey, partition, question, slower_than, settings, seed, workplace, spare_if_hidden
+                survey, partition, question, slower_than, settings, seed, workplace, spare_if_hidden, stuck
             )
             break
         except HardMotionError as error:
             troubled, hidden = error.profiles, True
-        except NotConvergedError:
-            if not (troubled := [profile for profile in spare if profile in chosen]):
-                raise
-            hidden = False
+        except NotConvergedError as error:
+            troubled, hidden = [profile for profile in spare if profile in chosen], False
+            if not troubled:
+                # Last of all, the two-state sampler takes over a motion in which the walkers stay as they began.
+                frozen = error.variable if isinstance(error, FrozenMotionError) else None
+                if stuck or not (stuck := [profile for profile in first[0] if profile.motion.variable == frozen]):
+                    raise
+                (chosen, slower_than), spare, spare_if_hidden = first, [], []
+                continue
         slower_than = max(slower_than, round_time(max(longest_time(survey, p, hidden) for p in troubled)))
         chosen = [p for p in chosen if p not in troubled and survey.time(p) > slower_than / NEAR]
     lumping = lumped(sampled.states, slower_than, 0)

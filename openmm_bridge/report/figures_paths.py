@@ -18,6 +18,7 @@ from openmm_bridge.report.paths import Axis, Sample, Trace
 from openmm_bridge.store import Record
 
 DRAWN = {"exact": 70, "controlled": 30}  # paths in a panel
+DRAWN_TIME, FEWEST_DRAWN = 40.0, 5  # ps of all of them, since long paths would paint the panel over
 POINTS = 150  # of one line
 _DEPTHS = LinearSegmentedColormap.from_list("depths", ["#3f6f9f", "#86b1d3", "#c9dfee", "#f3f8fb"])
 _TIME = Axis("Time since leaving the start state", "ps", 1.0, 0.0)
@@ -113,7 +114,9 @@ class Landscape:
         pair = self._axis(view[0]), self._axis(view[1])
         filled = self._contours(axes, view)
         approaches, crossings, colours = [], [], []
-        for trace in (sample.traces[index] for index in spread(len(sample.traces), DRAWN[kind])):
+        duration = np.mean([np.ptp(trace.time[trace.crossing]) for trace in sample.traces])
+        count = min(DRAWN[kind], max(FEWEST_DRAWN, int(DRAWN_TIME / max(duration, 1e-9))))
+        for trace in (sample.traces[index] for index in spread(len(sample.traces), count)):
             points = self._points(trace, view)
             if kind == "controlled":
                 approaches += _copies(points[: trace.crossing.start + 1], pair)

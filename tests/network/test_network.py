@@ -8,7 +8,7 @@ from openmm import unit
 from toys import DEGREE, chain, chain_model, chain_positions, path_values
 
 import openmm_bridge as bridge
-from openmm_bridge.network import hard_steps
+from openmm_bridge.network import hard_steps, sampler
 from openmm_bridge.network.whole import whole_network
 
 SIGMAS = 3.5
@@ -120,6 +120,18 @@ def test_steps_that_the_two_state_sampler_measures_give_the_same_network(monkeyp
     )
     assert hard.populations[0] == pytest.approx(1 / (1 + np.exp(-2 / toy.bath.kt)), abs=0.03)
     assert len(hard.paths(0, 1).paths()) >= 10
+
+
+def test_a_motion_in_which_walkers_stay_as_they_began_goes_to_the_two_state_sampler(monkeypatch):
+    def frozen_until_measured(rounds, tally):
+        return rounds.plan.partition.profiles[0].motion.variable, 0.0 if rounds.measured else 0.99
+
+    toy = chain([(2, np.pi, 9.0), (1, 0.0, 1.0)])
+    system = bridge.MolecularSystem(toy.system, toy.topology, [bridge.State("chain", toy.structures[0])], **BATH)
+    monkeypatch.setattr(sampler._Rounds, "most_frozen", frozen_until_measured)
+    whole = whole_network(system, None, SMALL.model_copy(update={"max_batches": 16}), 0, bridge.Workplace())
+    assert whole.sampled.measured
+    assert whole.network.populations[0] == pytest.approx(1 / (1 + np.exp(-2 / toy.bath.kt)), abs=0.03)
 
 
 def test_cyclohexane_has_two_like_chairs_and_a_twist_boat_on_the_way():
