@@ -168,7 +168,7 @@ def _from_one_structure(
         return _one_state(survey, system, slower_than)
     # Unless a threshold was asked for, a faster motion that cannot be resolved gives way to a longer one.
     spare, spare_if_hidden = ([] if asked else dispensable(survey, chosen, hidden) for hidden in (False, True))
-    first, stuck = (chosen, slower_than), list[Profile]()
+    first_chosen, first_threshold, stuck = chosen, slower_than, list[Profile]()
     while True:
         partition = Partition(system, [Factor.of_motion(survey, p) for p in survey.profiles if p in chosen])
         question = partial(_whole, slower_than, 0)
@@ -184,9 +184,9 @@ def _from_one_structure(
             if not troubled:
                 # Last of all, the two-state sampler takes over a motion in which the walkers stay as they began.
                 frozen = error.variable if isinstance(error, FrozenMotionError) else None
-                if stuck or not (stuck := [profile for profile in first[0] if profile.motion.variable == frozen]):
+                if stuck or not (stuck := [p for p in slowest_first if p.motion.variable == frozen]):
                     raise
-                (chosen, slower_than), spare, spare_if_hidden = first, [], []
+                chosen, slower_than, spare, spare_if_hidden = [*first_chosen, *stuck], first_threshold, [], []
                 continue
         slower_than = max(slower_than, round_time(max(longest_time(survey, p, hidden) for p in troubled)))
         chosen = [p for p in chosen if p not in troubled and survey.time(p) > slower_than / NEAR]
