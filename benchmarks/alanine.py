@@ -52,9 +52,11 @@ def measure(case: str, seed: int, folder: Path) -> None:
     out = folder / f"{case}-{seed}"
     used = command(CASES[case][0], write_job(case, folder), "--out", out, "--seed", seed)
     found, psi = summary(out), psi_at_barrier(out / "controlled")
-    paths, seconds = found["controlled"], found["seconds"]
-    cells = [f"{paths['hit_fraction']:.1%}", f"{paths['mean_cost_nats']:.1f}", f"{np.isfinite(psi).mean():.0%}"]
-    cells += [f"{(psi < 0).mean():.0%}", f"{seconds['train'] + seconds['sample']:.0f}"]
+    paths = found["controlled"]
+    own = paths.get("rate")
+    cells = [f"{paths['hit_fraction']:.1%}", f"{paths['mean_cost_nats']:.1f}"]
+    cells.append(f"{(psi[np.isfinite(psi)] < 0).mean():.2f}")
+    cells.append(f"{own['per_second']:.3g} ± {own['standard_error'] / own['per_second']:.1%}" if own else "")
     exact = [""] * 4
     if ensemble := found.get("ensemble"):
         count = f"{ensemble['n_paths']} ({ensemble['effective_sample_size']:.0f})"
@@ -70,8 +72,8 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, help="keep the runs here")
     options = parser.parse_args()
     header(
-        *("Case", "Seed", "Hits", "Cost, nats", "Cross φ = 0", "ψ < 0 there", "Train and sample, s"),
-        *("Mean first passage", "Exact paths (worth)", "Share ψ < 0", "Duration, ps", "Whole run, s", "GB"),
+        *("Case", "Seed", "Hits", "Cost, nats", "Controlled, ψ < 0", "Own rate, /s"),
+        *("Mean first passage", "Exact paths (worth)", "Exact, ψ < 0", "Duration, ps", "Whole run, s", "GB"),
     )
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.cases:
