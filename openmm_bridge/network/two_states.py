@@ -118,6 +118,7 @@ class _Work:
     settings: EnsembleSettings
     seed: int
     workplace: Workplace
+    network_seeks_rate: bool = True  # a whole molecule's goes on until its relaxation time is precise instead
 
     def _paths_of(self, step: Step, sampled: Sampled, settings: EnsembleSettings) -> PathEnsemble:
         if (transition := transition_of(step, sampled.tally)) is None:
@@ -145,7 +146,8 @@ class _Work:
             "free_energy_difference": free_energy(constant, kt),
             "history": [],
         }
-        if (error := whole["rate"].standard_error / whole["rate"].per_second) > 1.1 * self.settings.precision:
+        error = whole["rate"].standard_error / whole["rate"].per_second
+        if self.network_seeks_rate and error > 1.1 * self.settings.precision:
             whole["shortfall"] = f"The budget ran out with the network's rate at an error of {error:.1%}. {MORE}"
         return Ensemble(**vars(paths) | whole, step=step, _stretch=passage.stretch)
 
@@ -234,7 +236,7 @@ def slowest_ensemble(
     """The same for a transition between two wells of a network that is known already, with what that holds."""
     assert whole.sampled
     step = whole.step_of(transition)
-    work = _Work(whole.survey, controlled, settings, seed, workplace)
+    work = _Work(whole.survey, controlled, settings, seed, workplace, network_seeks_rate=False)
     with limited_to(workplace.threads):
         ensemble = work.answer(transition, whole.sampled, Passage(whole.sampled.states, step) if step else None)
     checks = [*ensemble.checks, *whole.network.checks]
