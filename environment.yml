@@ -26,6 +26,7 @@ dependencies:
   - pytables
   - rich
   - scipy
+  - sympy
   - tomli-w
   - typer>=0.16
   - distributed

@@ -27,10 +27,12 @@ VACUUM = ("amber14-all.xml",)
 BUILT_IN_OBC = ("amber99sbildn.xml", "amber99_obc.xml")
 OBC2 = ("amber14-all.xml", "implicit/obc2.xml")
 GBN2 = ("amber19-all.xml", "implicit/gbn2.xml")
+CHARMM = ("charmm36.xml",)
 CASES = [  # label, alanines, force field, HBonds
     ("vacuum, unconstrained", 1, VACUUM, False),
     ("vacuum", 1, VACUUM, True),
     ("vacuum", 10, VACUUM, True),
+    ("CHARMM36", 1, CHARMM, True),
     ("GBSAOBCForce", 1, BUILT_IN_OBC, True),
     ("obc2.xml", 1, OBC2, True),
     ("gbn2.xml, amber19", 1, GBN2, True),
@@ -61,6 +63,16 @@ def polyalanine(count: int) -> tuple[app.Topology, Array]:
             positions.append(x[atom.index])
     topology.createStandardBonds()
     return topology, np.array(positions)
+
+
+def as_one_residue(capped: app.Topology) -> app.Topology:
+    """As CHARMM has the dipeptide."""
+    topology = app.Topology()
+    residue = topology.addResidue("ALAD", topology.addChain())
+    atoms = [topology.addAtom(f"{atom.name}{atom.index}", atom.element, residue) for atom in capped.atoms()]
+    for a, b in capped.bonds():
+        topology.addBond(atoms[a.index], atoms[b.index])
+    return topology
 
 
 def best_seconds(work: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
@@ -109,7 +121,11 @@ def warmed(engine: Engine, positions: Array, replicas: int) -> tuple[Array, Arra
 
 def row(label: str, alanines: int, files: tuple[str, ...], hbonds: bool) -> str:
     topology, positions = polyalanine(alanines)
-    system = app.ForceField(*files).createSystem(topology, constraints=app.HBonds if hbonds else None)
+    options = {}
+    if files == CHARMM:
+        topology = as_one_residue(topology)
+        options = {"residueTemplates": dict.fromkeys(topology.residues(), "ALAD")}
+    system = app.ForceField(*files).createSystem(topology, constraints=app.HBonds if hbonds else None, **options)
     bath, atoms = Bath(300, 1, 0.002 if hbonds else 0.001), len(positions)
     engine = make_engine(system, positions, bath, engine="batched")
     x, v, rng = warmed(engine, positions, 128 if alanines == 1 else 16)

@@ -12,7 +12,7 @@ from openmm import app, unit
 
 from openmm_bridge import load_job
 from openmm_bridge.inputs.locate import find_job
-from openmm_bridge.pipeline.resources import needs
+from openmm_bridge.pipeline.resources import needs, time_line
 from openmm_bridge.settings import STAGES, StageSettings
 
 FILES = ["amber14-all.xml", "amber14/tip3p.xml"]
@@ -44,9 +44,9 @@ def write_job(folder: Path, side: float, tables: str = "") -> Path:
 if __name__ == "__main__":
     transition = load_job(write_job(Path(sys.argv[1]), 2.2)).transition
     print(
-        f"{transition.system.getNumParticles()} atoms, {1e3 * transition.engine.step_seconds:.1f} ms a step on a core"
+        f"{transition.system.getNumParticles()} atoms, {1e3 * transition.engine.step_seconds:.2f} ms a step on a core"
     )
     for stage in STAGES:
-        need = needs(transition, StageSettings(), (stage,), 2)
-        sizes = f"{need.memory / 1e9:.1f} GB of memory, {need.disk / 1e9:.1f} GB of disk"
-        print(f"{stage}: {need.core_seconds / 3600:.0f} core-hours, {sizes}")
+        need = needs(transition, StageSettings(), (stage,), 2, None)
+        line = time_line(transition, StageSettings(), transition.engine, (stage,), 2)
+        print(f"{stage}: {need.memory / 1e9:.1f} GB of memory, {need.disk / 1e9:.1f} GB of disk. {line}")

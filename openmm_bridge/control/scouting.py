@@ -85,7 +85,7 @@ def scout(
 ) -> Gates | None:
     """Shoot from the survey's walkers until the channels show. None if they do not."""
     transition, walkers = survey.transition, sum(map(len, streams))
-    if transition.engine.name != "batched":
+    if not transition.engine.is_quick:
         return None
     aim = Aim(gain=1.0, limit=1e-100, floor=SHOT_SHARE / 2)  # midway between the states, at any height
     plan = Plan(survey, Moves(transition), Pace(), CYCLES, aim, LONGEST_SIDE, stride=2)

@@ -8,7 +8,7 @@ from openmm_bridge.dynamics.batched.model import UnsupportedError
 from openmm_bridge.dynamics.batched.tables import read_model
 from openmm_bridge.dynamics.langevin import Bath, Engine
 from openmm_bridge.dynamics.openmm_engine import OpenMMEngine
-from openmm_bridge.dynamics.systems import masses_of, prepared
+from openmm_bridge.dynamics.systems import box_of, masses_of, prepared
 from openmm_bridge.errors import InputError
 
 __all__ = ["confirm_on", "make_engine", "prepared"]
@@ -47,7 +47,7 @@ def make_engine(
         model = read_model(system)
         from openmm_bridge.dynamics.batched.engine import BatchedEngine  # Numba is slow to import
 
-        batched = BatchedEngine(model, masses_of(system), bath)
+        batched = BatchedEngine(model, masses_of(system), bath, box_of(system))
         return _confirmed(batched, system, positions) if confirm else batched
     except UnsupportedError as error:
         if engine == "batched":

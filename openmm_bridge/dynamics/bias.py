@@ -14,15 +14,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.batched.model import record
+from openmm_bridge.dynamics.batched.model import INTERNAL, record
 
 BINS = 48  # of an axis
 HIDDEN = 30  # units of the logit's network: a multiple of three
 LOGIT_UNIT = 4.0  # the logit's axis is even in asinh(z / this): fine on the barrier, and coarse far below it
 
-# A distance, an angle or a torsion: the first two, three or four of its atoms count. A column is a weighted sum of
-# these. A torsion is counted from 180° if `origin` is −1, and from 0 if it is 1.
-INTERNAL = record("column size first second third fourth", "weight origin")
 # With u = (ξ − centre) × rate, θ is u for a periodic variable and atan u for another.
 FEATURE = record("periodic", "centre rate cos sin")
 # The position on an axis, in bins, is (value − low) × rate. The column after the last variable's is the logit.

@@ -80,6 +80,11 @@ class Engine(ABC):
         return np.divide(1, self.masses, out=np.zeros(len(self.masses)), where=self.masses > 0)[:, None]
 
     @property
+    def is_quick(self) -> bool:
+        """Whether a step takes microseconds, so that surveys and scouting shots cost seconds."""
+        return self.name == "batched" and self.box is None
+
+    @property
     def potential(self) -> Any:
         """What gives energies to the walkers' jumps: tables that compiled code can use, or else the engine itself."""
         return self

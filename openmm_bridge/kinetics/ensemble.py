@@ -60,7 +60,8 @@ class PathEnsemble(StoredPaths[Transition]):
         """What the pilot learned, if it stood on one level and `transition` asks the same question."""
         bias = self._plan.bias
         own, other = (
-            [each.name for each in (*asked.states, *known_variables(asked))] for asked in (bias.transition, transition)
+            ([state.name for state in asked.states], [variable.name for variable in known_variables(asked)])
+            for asked in (bias.transition, transition)
         )
         return Prior(bias.heights, bias.coordinate) if own == other and len(bias.levels) == 1 else None
 

@@ -96,7 +96,7 @@ class Trials:
         if lengths.size:
             self._shot_frames = float(lengths.sum(0).mean())
         needed = LIFETIMES * _lifetime(lengths, stalled, self.plan.max_frames)
-        may_wait = self.settings.max_frames is None and self.transition.engine.name == "batched"
+        may_wait = self.settings.max_frames is None and self.transition.engine.is_quick
         if may_wait and self.plan.max_frames < needed <= MOST_FRAMES:
             self.plan = replace(self.plan, max_frames=int(needed))
         elif stalled.any(0).sum() > max(5, MOST_STALLED * stalled.shape[1]):

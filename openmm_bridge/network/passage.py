@@ -24,7 +24,7 @@ class Allowance:
     ps: float
 
     def for_system(self, system: MolecularSystem) -> float:
-        if system.engine.name != "batched":
+        if not system.engine.is_quick:
             return OTHER_ENGINE * self.ps
         return min(self.seconds / system.engine.step_seconds * system.bath.timestep, self.ps)
 

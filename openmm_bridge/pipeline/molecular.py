@@ -165,7 +165,7 @@ class MolecularRun:
             self.say(f"The exact paths are computed afresh. Those of the earlier release are kept in {kept}.")
 
     def needs_control(self, transition: Transition) -> bool:
-        if transition.engine.name != "batched":  # its survey has too few walkers to start from
+        if not transition.engine.is_quick:  # its survey has too few walkers to start from
             return True
         survey = self.whole.survey if self.whole else survey_motions(transition, self.seed, self.workplace)
         return needs_control(transition, survey)

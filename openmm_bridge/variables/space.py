@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.batched.model import INTERNAL
 from openmm_bridge.dynamics.batched.regions import RANGE, distance_outside, label_frames
 from openmm_bridge.dynamics.batched.variable_kernels import NO_GRADIENTS, measure_frames
-from openmm_bridge.dynamics.bias import INTERNAL, SpaceTables
+from openmm_bridge.dynamics.bias import SpaceTables
 from openmm_bridge.errors import InputError
 from openmm_bridge.units import nanometers, number
 from openmm_bridge.variables.kinds import Differentiated, Twist, Variable

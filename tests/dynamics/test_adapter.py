@@ -45,10 +45,9 @@ def add_solvent_term(system):
     [
         ({}, add_restraint, "CustomExternalForce", False),
         ({}, add_offset, "parameter offsets", True),
-        ({}, lambda system: system.setParticleMass(1, 0), "massless", False),
+        ({}, lambda system: system.setParticleMass(1, 0), "fixed atoms", False),
         ({"nonbondedMethod": app.CutoffNonPeriodic}, None, "cutoff", True),
-        ({"constraints": app.AllBonds}, None, "constraints", True),
-        ({"files": (*AMBER14, "implicit/hct.xml")}, None, "CustomGBForce", True),
+        ({"constraints": app.HAngles}, None, "constrained angles", True),
         ({"files": (*AMBER14, "implicit/obc2.xml")}, add_solvent_term, "CustomGBForce", True),
     ],
 )
@@ -198,12 +197,12 @@ assert "torch" not in sys.modules
 
 def test_the_check_catches_a_soft_term_that_a_large_one_would_hide(monkeypatch):
     system, positions = molecule()
-    add_torsion = tables._BondedTables.add_torsion
+    add_torsion = tables.BondedTables.add_torsion
 
     def slightly_high(self, *term):
         add_torsion(self, *term[:-1], 1.0003 * term[-1])
 
-    monkeypatch.setattr(tables._BondedTables, "add_torsion", slightly_high)
+    monkeypatch.setattr(tables.BondedTables, "add_torsion", slightly_high)
     for length in (0.1, 1.9):  # a strain that no motion relaxes
         first(system, openmm.HarmonicBondForce).addBond(0, 21, length, 1e3)
     engine = make_engine(system, positions, BATH)

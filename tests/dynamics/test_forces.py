@@ -20,6 +20,7 @@ FIELDS = {
     "vacuum": (AMBER14, {}),
     "cmap": (AMBER19, {}),
     "built-in obc": (BUILT_IN_OBC, {}),
+    "hct": ((*AMBER14, "implicit/hct.xml"), {}),
     "obc1": ((*AMBER14, "implicit/obc1.xml"), {}),
     "obc2": ((*AMBER14, "implicit/obc2.xml"), {}),
     "obc2 with salt": ((*AMBER14, "implicit/obc2.xml"), SALT | {"soluteDielectric": 2, "solventDielectric": 40}),
@@ -146,7 +147,7 @@ def solvent_of(model, symbols, residue):
 
 @pytest.mark.parametrize(
     ("model", "residue"),
-    [("OBC1", "LIG"), ("OBC2", "LIG"), ("GBn", "LIG"), ("GBn2", "LIG"), ("GBn2", "DA")],
+    [("HCT", "LIG"), ("OBC1", "LIG"), ("OBC2", "LIG"), ("GBn", "LIG"), ("GBn2", "LIG"), ("GBn2", "DA")],
 )
 def test_solvent_matches_for_every_element_with_parameters(model, residue):
     symbols = [element.symbol for element in customgbforces._SCREEN_PARAMETERS if element] + ["Cl", "Br"]

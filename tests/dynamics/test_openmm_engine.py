@@ -45,9 +45,8 @@ def assert_matches(engine, system, x, tolerance):
 def test_water_with_virtual_sites_runs_unwrapped():
     system, positions = solvated("tip4pew")
     positions += np.array([5.2, 0, -2.6])  # whole boxes away
-    engine = make_engine(system, positions, Bath(300, 5, 0.002))
-    assert (engine.name, engine.isolated) == ("openmm", False)
-    assert "periodic" in engine.reason
+    engine = make_engine(system, positions, Bath(300, 5, 0.002), engine="openmm")
+    assert not engine.isolated
     np.testing.assert_allclose(engine.box, 1.3 * np.eye(3))
     x, v = thermal(engine, positions, 2, steps=10)
     assert np.abs(x - positions).max() < 0.2
@@ -60,7 +59,8 @@ def test_water_with_virtual_sites_runs_unwrapped():
     assert np.isfinite(engine.pull_back(tape, v, v)).all()
 
 
-def test_charmm_keeps_every_term():
+@pytest.mark.parametrize("kind", ["batched", "openmm"])
+def test_charmm_keeps_every_term(kind):
     (capped, positions), topology = structure("alanine"), app.Topology()
     residue = topology.addResidue("ALAD", topology.addChain())  # CHARMM has the dipeptide as one residue
     atoms = [topology.addAtom(f"{atom.name}{atom.index}", atom.element, residue) for atom in capped.atoms()]
@@ -68,8 +68,8 @@ def test_charmm_keeps_every_term():
         topology.addBond(atoms[a.index], atoms[b.index])
     field = force_field("charmm36.xml")
     system = field.createSystem(topology, constraints=app.HBonds, residueTemplates={residue: "ALAD"})
-    engine = make_engine(system, positions, BATH)
-    assert (engine.name, engine.isolated) == ("openmm", True)
+    engine = make_engine(system, positions, BATH, engine=kind)
+    assert engine.isolated
     assert_matches(engine, system, thermal(engine, positions, 2, steps=10)[0], 1e-4)
 
 

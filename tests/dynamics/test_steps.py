@@ -74,6 +74,7 @@ STEP_CASES = {
     "free": (molecule, 0.001),
     "hbonds": (lambda: molecule(constraints=app.HBonds), 0.002),
     "ring": (lambda: molecule("proline", constraints=app.HBonds), 0.002),
+    "all bonds": (lambda: molecule("proline", constraints=app.AllBonds), 0.002),
     "idle slots": (lambda: molecule("furfural", constraints=app.HBonds), 0.002),
     "heavy hydrogens": (lambda: molecule(constraints=app.HBonds, hydrogenMass=4 * unit.amu), 0.004),
     "rigid water": (with_two_waters, 0.001),
@@ -198,10 +199,11 @@ def test_weights_undo_a_mild_shift_of_packed_particles():
     check_weights(engine, *thermal(engine, positions, 1), 20, 10_000)
 
 
-def test_weights_undo_a_mild_shift_in_water():
+@both_engines
+def test_weights_undo_a_mild_shift_in_water(kind):
     system, positions = solvated()
-    engine = make_engine(system, positions, Bath(300, 5, 0.002))
-    check_weights(engine, *thermal(engine, positions, 1, steps=10), 2, 200, size=0.8)
+    engine = make_engine(system, positions, Bath(300, 5, 0.002), engine=kind)
+    check_weights(engine, *thermal(engine, positions, 1, steps=10), 2, 4000 if kind == "batched" else 200, size=0.8)
 
 
 @both_engines
@@ -218,11 +220,13 @@ def test_reverse_retraces_a_path(kind, constraints):
         np.testing.assert_allclose(engine.reverse(back.x[0], back.v[0]), v, rtol=0, atol=2e-3)
 
 
-@pytest.mark.parametrize("case", ["batched", "batched hbonds", "batched gbn2", "openmm", "openmm hbonds", "packed"])
+@pytest.mark.parametrize(
+    "case", ["batched", "batched hbonds", "batched allbonds", "batched gbn2", "openmm", "openmm hbonds", "packed"]
+)
 def test_backward_sweep_matches_a_finite_difference(case):
     system, positions = molecule(
         files=(*AMBER14, "implicit/gbn2.xml") if "gbn2" in case else AMBER14,
-        constraints=app.HBonds if "hbonds" in case else None,
+        constraints={"hbonds": app.HBonds, "allbonds": app.AllBonds}.get(case.split()[-1]),
     )
     if case == "packed":
         system, positions = particles("5000*(x^2-0.01)^2 + 3000*(y-x)^2 + 1000*z^2", masses=(1, 4))

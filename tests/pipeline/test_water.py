@@ -22,7 +22,7 @@ def test_a_box_of_water_goes_through_training_sampling_and_writing(tmp_path):
     job, lines = bridge.load_job(write_job(tmp_path, 1.5, TINY)), []
     results = bridge.run(job, tmp_path / "run", bridge.Request("sample"), say=lines.append)
     assert [line.split(":")[0] for line in lines] == ["Engine", "Estimated time"]
-    assert "openmm" in lines[0]
+    assert "batched" in lines[0]
     assert np.isfinite(results.controlled.log_weights).all()
     assert results.controlled.log_weights.all()
     frames = mdtraj.load(tmp_path / "run" / "controlled.h5")

@@ -57,17 +57,19 @@ def _seed(rng: np.random.Generator) -> int:
 
 
 class BatchedEngine(Engine):
-    """Runs molecules in vacuum or implicit solvent, sixteen float32 replicas at a time."""
+    """Runs sixteen float32 replicas at a time."""
 
     name = "batched"
-    box = None
-    isolated = True
 
-    def __init__(self, model: ForceTables, masses: Array, bath: Bath) -> None:
+    def __init__(self, model: ForceTables, masses: Array, bath: Bath, box: Array | None = None) -> None:
         self._model, self.masses, self.bath, self.reason = model, masses, bath, "it covers every force"
+        self.box, self.isolated = box, box is None
         self._rows, self._tape_rows = kernels.workspace_rows(model), kernels.tape_rows(model)
         self._spaces: list[Array] = []  # idle workspaces
-        pairs = len(model.nonbonded.pairs) + 2 * len(model.solvent.spheres) ** 2
+        pairs: float = (
+            len(model.nonbonded.pairs) + 2 * len(model.solvent.spheres) ** 2 + 6 * len(model.custom.internals)
+        )
+        pairs += 0.9 * len(masses) ** 2 if model.periodic else 0
         self._block_seconds = 3.5e-9 * pairs + 6.5e-8 * len(self.masses)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,8 +96,8 @@ class BatchedEngine(Engine):
 
     def constrained(self, x: Array) -> Array:
         x = self._checked(x).copy()
-        if len(self._model.constraints):
-            self._run(kernels.constrain_blocks, len(x), 1, self._model.constraints, x)
+        if len(self._model.constraints) or len(self._model.sites):
+            self._run(kernels.constrain_blocks, len(x), 1, self._model.constraints, self._model.sites, x)
             if not np.isfinite(x).all():
                 raise self._unconstrainable()
         return x

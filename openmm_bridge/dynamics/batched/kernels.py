@@ -26,7 +26,7 @@ from openmm_bridge.dynamics.batched.lanes import (
 )
 from openmm_bridge.dynamics.batched.model import ForceTables
 from openmm_bridge.dynamics.batched.noise import STREAM_ROWS, draw_normals, seed_streams
-from openmm_bridge.dynamics.batched.potential import evaluate, potential_rows
+from openmm_bridge.dynamics.batched.potential import evaluate, place_sites, potential_rows
 from openmm_bridge.dynamics.bias import BiasTables
 from openmm_bridge.dynamics.langevin import PROBE, RUNAWAY_SPEED
 
@@ -64,10 +64,10 @@ def evaluate_blocks(
 
 
 @kernel
-def constrain_blocks(queue: Array, space: Array, constraints: Array, positions: Array) -> bool:
-    """Move `positions` onto the constraints, in place."""
+def constrain_blocks(queue: Array, space: Array, constraints: Array, sites: Array, positions: Array) -> bool:
+    """Move `positions` onto the constraints and place their virtual sites."""
     atoms, count, x = positions.shape[1], len(constraints), rows_of(space)
-    work = x + 3 * atoms
+    spare, work = vectors(x + 3 * atoms), x + 6 * atoms
     r, multipliers, errors, inverse = vectors(work), work + 3 * count, work + 4 * count, vectors(work + 8 * count)
     while True:
         block = take(queue)
@@ -75,9 +75,11 @@ def constrain_blocks(queue: Array, space: Array, constraints: Array, positions: 
             return True
         load(positions, block, x)
         middle = centre(vectors(x), atoms)
-        differences(constraints, vectors(x), r)
-        invert(constraints, r, r, inverse)
-        restore(constraints, r, inverse, vectors(x), multipliers, errors)
+        if count:
+            differences(constraints, vectors(x), r)
+            invert(constraints, r, r, inverse)
+            restore(constraints, r, inverse, vectors(x), multipliers, errors, spare)
+        place_sites(sites, vectors(x))
         for i in range(atoms):
             vectors(x)[i] += middle
         store(x, block, positions)
@@ -184,7 +186,7 @@ def advance_blocks(
                 cost += overlap
 
                 if count:
-                    restore(constraints, r, inverse, x, notes + 4 * count, errors)
+                    restore(constraints, r, inverse, x, notes + 4 * count, errors, spare)
                     for k in range(count):
                         errors[k] = notes[4 * count + k] * rate
                     push(constraints, errors, r, v)
@@ -192,6 +194,7 @@ def advance_blocks(
                     copy(notes, page + size, 5 * count)
                     page += size + 5 * count
 
+            place_sites(model.sites, x)
             motion = lanes(0.0)
             for i in range(atoms):
                 spare[i] = x[i] + middle
@@ -280,7 +283,8 @@ def pull_back_blocks(
                 ux[i] += (ahead[i] - behind[i]) * (scale * weights[i])
 
         for i in range(atoms):
-            ux[i] *= 1 / weights[i]
-            uv[i] *= 1 / weights[i]
+            mass = 1 / weights[i] if weights[i] else 0.0
+            ux[i] *= mass
+            uv[i] *= mass
         store(ux_rows, block, qx)
         store(uv_rows, block, qv)

@@ -197,6 +197,11 @@ def _dot(builder: Any, left: Any, right: Any) -> Any:
     return total
 
 
+def _fused(builder: Any, *values: Any) -> Any:
+    columns = zip(*(_parts(builder, value) for value in values), strict=True)
+    return cgutils.pack_array(builder, [_call(builder, "llvm.fmuladd.v16f32", _FLOATS, *parts) for parts in columns])
+
+
 def _cross(builder: Any, left: Any, right: Any) -> Any:
     a, b = _parts(builder, left), _parts(builder, right)
     parts = [
@@ -219,6 +224,8 @@ lanes = _primitive(LANES, 1, lambda builder, value: value)
 vector = _primitive(VECTOR, 1, lambda builder, value: cgutils.pack_array(builder, [value] * 3))
 join = _primitive(VECTOR, 3, lambda builder, *parts: cgutils.pack_array(builder, parts))
 vectors = _primitive(VECTORS, 1, lambda builder, rows: builder.bitcast(rows, _LAYOUTS["Vectors"]))
+as_rows = _primitive(ROWS, 1, lambda builder, pointer: builder.bitcast(pointer, _LAYOUTS["Rows"]))
+fused = _primitive(VECTOR, 3, _fused)  # a × b + c. A product that is used twice would not be fused unasked
 dot = _primitive(LANES, 2, _dot)
 cross = _primitive(VECTOR, 2, _cross)
 sqrt = _builtin("sqrt", 1)
@@ -235,16 +242,27 @@ from_bits = _primitive(LANES, 1, lambda builder, bits: builder.bitcast(bits, _FL
 from_signed = _primitive(LANES, 1, lambda builder, bits: builder.sitofp(bits, _FLOATS))
 
 
+def _horner(builder: Any, coefficients: list[Any], x: Any) -> Any:
+    total, *rest = reversed(coefficients)
+    for coefficient in rest:
+        total = _call(builder, "llvm.fmuladd.v16f32", _FLOATS, total, x, coefficient)
+    return total
+
+
 def polynomial(coefficients: Any) -> Any:
     """Return a kernel function that evaluates Σ coefficients[n] xⁿ."""
+    constants = [_FLOATS([float(c)] * WIDTH) for c in coefficients]
+    return _primitive(LANES, 1, lambda builder, x: _horner(builder, constants, x))
 
-    def emit(builder: Any, x: Any) -> Any:
-        total, *rest = (_FLOATS([float(c)] * WIDTH) for c in reversed(coefficients))
-        for coefficient in rest:
-            total = _call(builder, "llvm.fmuladd.v16f32", _FLOATS, total, x, coefficient)
-        return total
 
-    return _primitive(LANES, 1, emit)
+@generated
+def series(typing: Any, coefficients: Any, x: Any) -> Any:
+    """The same for a tuple of float32 numbers that is known only as the kernel runs."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _horner(builder, [_splat(builder, c) for c in cgutils.unpack_tuple(builder, values[0])], values[1])
+
+    return LANES(coefficients, x), lower
 
 
 @generated

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import erfcx
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import inlined
@@ -19,6 +20,7 @@ from openmm_bridge.dynamics.batched.lanes import (
     from_signed,
     maximum,
     polynomial,
+    where,
 )
 
 
@@ -36,6 +38,7 @@ _log1p_over_x = fitted(lambda x: np.log1p(x) / x, _ROOT_HALF - 1, 2 * _ROOT_HALF
 _exp2 = fitted(np.exp2, -0.5, 0.5, 5)
 _asin_over_x = fitted(lambda square: np.arcsin(np.sqrt(square / 2)) / np.sqrt(square), 0, 1, 7)
 _sin_over_x = fitted(lambda square: np.sin(np.pi / 2 * np.sqrt(square)) / np.sqrt(square), 0, 1, 4)
+_scaled_erfc = fitted(lambda t: erfcx(2 / t - 2), 0.2, 1, 8)
 _cos = fitted(lambda square: np.cos(np.pi / 2 * np.sqrt(square)), 0, 1, 4)
 
 
@@ -48,11 +51,23 @@ def log(x: Lanes) -> Lanes:
 
 
 @inlined
+def nearest_whole(x: Lanes) -> Lanes:
+    """For x below 2²², or for a Vector of such."""
+    return (x + _ROUNDER) - _ROUNDER
+
+
+@inlined
 def exp2(x: Lanes) -> Lanes:
     """2ˣ, for x below 127. It levels off at 2⁻⁶⁰, which keeps its products clear of slow subnormal numbers."""
     x = maximum(-60.0, x)
     rounded = x + _ROUNDER
     return _exp2(x - (rounded - _ROUNDER)) * from_bits((as_bits(rounded) + 127) << 23)
+
+
+@inlined
+def erfc(x: Lanes) -> Lanes:
+    tail = exp2(x * x * (-1 / _LN2)) * _scaled_erfc(2.0 / (2.0 + absolute(x)))
+    return where(x < 0.0, 2.0 - tail, tail)
 
 
 @inlined

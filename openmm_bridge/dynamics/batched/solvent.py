@@ -3,7 +3,7 @@
 Each atom has a `radius`, a smaller `inner` radius, and a `scaled` radius with which it shields the others.
 
     Iᵢ = Σⱼ (1/4π) ∫ r⁻⁴ over j's scaled sphere outside i's inner one, plus GBn's neck between the two
-    1/Bᵢ = 1/inner − tanh(αψ − βψ² + γψ³)/radius,    ψ = inner · Iᵢ
+    1/Bᵢ = 1/inner − tanh(αψ − βψ² + γψ³)/radius,    ψ = inner · Iᵢ;    or 1/inner − Iᵢ in HCT
     E = −½ Σᵢⱼ qᵢqⱼ (solute − solvent · exp(−κf))/f + Σᵢ surface/Bᵢ⁶,    f² = r² + BᵢBⱼ exp(−r²/4BᵢBⱼ)
 """
 
@@ -115,8 +115,10 @@ def _integrate(solvent: Solvent, x: Vectors, integrals: Rows, decays: Rows, work
 
 
 @inlined
-def _inverse_born_radius(sphere: Any, integral: Lanes) -> tuple[Lanes, Lanes]:
+def _inverse_born_radius(sphere: Any, integral: Lanes, rescales: bool) -> tuple[Lanes, Lanes]:
     """1/B and −d(1/B)/dI."""
+    if not rescales:
+        return 1 / sphere.inner - integral, lanes(1.0)
     psi = integral * sphere.inner
     argument = ((sphere.gamma * psi - sphere.beta) * psi + sphere.alpha) * psi
     tanh = 1.0 - 2.0 / (1.0 + exp2(minimum(60.0, argument * (2 * _LOG2E))))
@@ -146,7 +148,7 @@ def add_solvent(solvent: Solvent, x: Vectors, force: Vectors, work: Rows) -> Lan
 
     for i in range(atoms):
         sphere = spheres[i]
-        inverse, rate = _inverse_born_radius(sphere, born[i])
+        inverse, rate = _inverse_born_radius(sphere, born[i], solvent.rescales)
         radius, cube = 1.0 / inverse, inverse * inverse * inverse
         own, growth = _screened(solvent, sphere.charge * sphere.charge, radius, inverse)
         surface = sphere.surface * cube * cube

@@ -18,6 +18,7 @@ _WITH_NECK = (
     "radindex2))^2+0.3*1000000*(r-getd0(radindex1,radindex2))^6);Ivdw={};radius1=or1+offset;radius2=or2+offset"
 )
 _BORN_RADIUS = "1/(1/or-tanh({})/radius);psi=I*or;radius=or+offset"
+_HCT_RADIUS = "1/(1/or-I)"
 _SERIES = {  # α, β and γ, where they are the same for all atoms
     "0.8*psi+2.909125*psi^3": (0.8, 0.0, 2.909125),
     "psi-0.8*psi^2+4.85*psi^3": (1.0, 0.8, 4.85),
@@ -38,7 +39,7 @@ def read_solvent(force: openmm.GBSAOBCForce | openmm.CustomGBForce) -> Solvent:
         try:
             return _read_custom(force, columns)
         except KeyError:
-            raise UnsupportedError("its CustomGBForce is not OpenMM's OBC1, OBC2, GBn or GBn2 model") from None
+            raise UnsupportedError("its CustomGBForce is not OpenMM's HCT, OBC1, OBC2, GBn or GBn2 model") from None
     charge, radius, scale = columns
     inner, tension = radius - _OBC_OFFSET, 4 * math.pi * plain([force.getSurfaceAreaEnergy()])[0]
     spheres = _spheres(charge, inner, scale * inner, radius, (1.0, 0.8, 4.85), tension)
@@ -71,7 +72,8 @@ def _read_custom(force: openmm.CustomGBForce, columns: Array) -> Solvent:
 
     integrals = dict.fromkeys(_INTEGRALS, False) | {_WITH_NECK.format(integral): True for integral in _INTEGRALS}
     has_necks = integrals[computed["I", pair]]
-    series = {_BORN_RADIUS.format(text): numbers for text, numbers in _SERIES.items()}[computed["B", single]]
+    radii = {_BORN_RADIUS.format(text): numbers for text, numbers in _SERIES.items()} | {_HCT_RADIUS: (0.0, 0.0, 0.0)}
+    series, rescales = radii[computed["B", single]], computed["B", single] != _HCT_RADIUS
     salted, tension = {
         tuple(sorted([(_SELF.format(own), single), (_PAIR.format(mutual), pair), *surface])): (own != "1", tension)
         for own, mutual in (("1", "1"), ("exp(-kappa*B)", "exp(-kappa*f)"))
@@ -89,7 +91,8 @@ def _read_custom(force: openmm.CustomGBForce, columns: Array) -> Solvent:
         pairs["peak"], pairs["other_peak"] = peaks[kind[i], kind[j]], peaks[kind[j], kind[i]]
         pairs["reach"] = radius[i] + radius[j] + constants["neckCut"]
     solute, solvent = (np.float32(_CUSTOM_COULOMB / constants[f"{name}Dielectric"]) for name in ("solute", "solvent"))
-    return Solvent(spheres, pairs, solute, solvent, np.float32(constants["kappa"] if salted else 0), has_necks)
+    kappa = np.float32(constants["kappa"] if salted else 0)
+    return Solvent(spheres, pairs, solute, solvent, kappa, has_necks, rescales=rescales)
 
 
 def _tabulated(force: openmm.CustomGBForce, name: str) -> Array:
