@@ -10,12 +10,13 @@ from openmm_bridge.store import Record, nest, part
 
 @dataclass(frozen=True)
 class Gates:
-    """All but the shares of the flux are shaped (channel, variable)."""
+    """The shares of the flux are shaped (channel,), and the rest (channel, variable)."""
 
     shares: Array
     centres: Array
     widths: Array
     travels: Array  # by how much each variable changes along a path, with every turn counted
+    astray: Array  # the part of each share that passes nearest to this gate, but not through it
 
 
 def shares_of(gates: Gates | None) -> Array:

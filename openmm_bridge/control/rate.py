@@ -195,6 +195,8 @@ def _check_hope(control: Control, paths: ControlledPaths) -> None:
     """Refuse at once a control whose channels are not known, or whose weights are beyond help."""
     if control.gates is None:
         raise NotConvergedError("The control's channels are not known, so its paths give no rate.")
+    if (astray := control.gates.astray.sum()) > 2 * WORST_ERROR:
+        raise NotConvergedError(f"The control's channels miss {astray:.0%} of the flux, so its paths give no rate.")
     hits = paths.log_weights[paths.reactive]
     if len(hits) < 2 or hits.std() > WIDEST_SPREAD:
         raise NotConvergedError(
@@ -233,6 +235,8 @@ def controlled_rate(
         error = rates.std(ddof=1) / math.sqrt(count) / max(rates.mean(), 1e-300)
         if error < WANTED_ERROR or error * math.sqrt(count / MOST_GROUPS) > WORST_ERROR:
             break
+    # Steered paths seldom go where no gate is, so that share of the flux may be missed. The interval covers it.
+    error = math.hypot(error, control.gates.astray.sum() / 2 if control.gates else 0)
     if error > WORST_ERROR or rates.max() >= HEAVIEST * math.sqrt(count / GROUPS) * rates.mean():
         raise NotConvergedError("Even resampled, a few controlled paths carry the weight, so they give no rate.")
     if rates.mean() * control.horizon > MOST_ARRIVED:

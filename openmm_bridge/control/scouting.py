@@ -76,8 +76,10 @@ def _gates(transition: Transition, crossings: Array, travels: Array) -> Gates:
         distances = np.abs(space.difference(crossings, centre) / widths).max(1)
         rows.append((distances, centre, widths, np.median(travels[members], axis=0)))
         left = left[distances[left] > REACH]
-    distances, *columns = map(np.array, zip(*rows, strict=True))
-    return Gates(np.bincount(distances.argmin(0), minlength=len(rows)) / len(crossings), *columns)
+    distances, centres, widths, travels = map(np.array, zip(*rows, strict=True))
+    nearest = distances.argmin(0)
+    shares, astray = (np.bincount(each, minlength=len(rows)) / len(crossings) for each in (nearest, nearest[left]))
+    return Gates(shares, centres, widths, travels, astray)
 
 
 def scout(

@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
 def results(folder):
     tables = 'horizon = "2 ps"\n[training]\nrounds = 70\n[sampling]\nequilibration = 20\n'
     job = write_chain_job(folder, tables, chain_terms(17.0, 1.2))
-    job.write_text(job.read_text().replace('"5 /ps"', '"20 /ps"'))
+    job.write_text(job.read_text().replace('"5 /ps"', '"20 /ps"').replace("b = { torsion = [1, 2, 3, 4] }", ""))
     return bridge.run(bridge.load_job(job), folder / "run", bridge.Request("sample"))
 
 
@@ -101,6 +101,8 @@ def test_deeptime_gets_the_same_rate_from_the_export(results, folder):
 def test_no_own_rate_comes_from_uneven_weights_or_unknown_channels(control, paths):
     with pytest.raises(bridge.NotConvergedError, match="too uneven"):
         bridge.controlled_rate(control, replace(paths, log_weights=10 * paths.log_weights))
+    with pytest.raises(bridge.NotConvergedError, match="miss 40% of the flux"):
+        bridge.controlled_rate(replace(control, gates=replace(control.gates, astray=0.4 * control.shares)), paths)
     with pytest.raises(bridge.NotConvergedError, match="channels are not known"):
         bridge.controlled_rate(replace(control, gates=None), paths)
 

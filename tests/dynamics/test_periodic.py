@@ -106,7 +106,8 @@ def test_a_restraint_reaches_across_the_box():
 
 
 def test_steps_with_virtual_sites_are_openmms_and_can_be_swept_backward():
-    system, positions = water("tip4pew", method=app.CutoffPeriodic, nonbondedCutoff=0.55)
+    system, positions = water("tip4pew", method=app.CutoffPeriodic, nonbondedCutoff=0.55, switchDistance=0.45)
+    nonbonded(system).setReactionFieldDielectric(1e9)  # a finite difference needs forces that do not jump
     engine, rng = make_engine(system, positions, Bath(0, 30, 0.002), confirm=False), np.random.default_rng(0)
     x, v = thermal(make_engine(system, positions, BATH, confirm=False), positions, 8, steps=50)
     context = reference_context(system, x[0], integrator := openmm.LangevinMiddleIntegrator(0, 30, 0.002))

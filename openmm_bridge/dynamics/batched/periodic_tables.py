@@ -87,13 +87,25 @@ def _waters(system: openmm.System, charges: Array, sterics: _Sterics, excluded: 
     return np.array([row for row, kind in found.items() if kind in commonest], int).reshape(-1, 4)
 
 
+def _wave_numbers(largest: float, sides: Array) -> tuple[Array, Array]:
+    """The orders of each product of three factors, and the length of its wave vector."""
+    along = (np.arange(2 * int(largest * sides.max() / (2 * np.pi)) + 1) + 1) // 2
+    orders = np.stack(np.meshgrid(along, along, along, indexing="ij"), axis=-1)
+    return orders, np.linalg.norm(2 * np.pi * orders / sides, axis=-1)
+
+
+def _left_out(split: Split, sides: Array) -> float:
+    """The potential of a cloud at its own centre, from the waves up to twice as short as those that are kept."""
+    lengths, counts = np.unique(_wave_numbers(2 * split.largest_wave, sides)[1], return_counts=True)
+    short = (lengths > split.largest_wave) & (lengths <= 2 * split.largest_wave)
+    return float(counts[short] @ split.spectrum(lengths[short]) / sides.prod())
+
+
 def _waves(split: Split | None, sides: Array, charges: Array) -> Waves:
     if split is None:
         return Waves(sides.astype(np.float32))
-    count = 2 * int(split.largest_wave * sides.max() / (2 * np.pi)) + 1
-    orders = np.stack(np.meshgrid(*[(np.arange(count) + 1) // 2] * 3, indexing="ij"), axis=-1)
-    lengths = np.linalg.norm(2 * np.pi * orders / sides, axis=-1)
-    kept = lengths <= split.largest_wave
+    orders, lengths = _wave_numbers(split.largest_wave, sides)
+    kept, count = lengths <= split.largest_wave, len(orders)
     if kept.sum() > MOST_WAVES:
         raise UnsupportedError("its box is too long for its width")
     # A standing wave stands for the running ones with either sign along each axis that it varies on.
@@ -159,9 +171,11 @@ def read_periodic(system: openmm.System, forces: list[Any], box: Array) -> Perio
     among_others = np.zeros((len(others), len(others)), bool)
     among_others[*np.searchsorted(others, pairs[np.isin(pairs[:, 0], others)]).T] = True
 
+    waves = _waves(split, sides, charges)
     offset, products = sterics.correction(sides.prod()), charges[pairs].prod(1) * bool(split)
     if split:  # each cloud with itself and with those that it excludes, and the background of a net charge
         offset -= smooth(0) * (np.square(charges).sum() / 2 + products.sum())
+        offset += _left_out(split, sides) * np.square(charges).sum() / 2
         offset -= split.background * charges.sum() ** 2 / (2 * sides.prod())
     centre, hydrogen = charges[waters[0, 1:3]] if len(waters) else (0, 0)
     series = np.pad(smooth.coef, (0, SMOOTH_DEGREE + 1 - len(smooth.coef)))
@@ -178,7 +192,7 @@ def read_periodic(system: openmm.System, forces: list[Any], box: Array) -> Perio
         smooth=_singles(series),
         smooth_field=_singles(-2 * power * series[power] for power in range(1, len(series))),
         unwanted=model.table(model.CHARGES, *pairs.T, products)[products != 0],
-        waves=_waves(split, sides, charges),
+        waves=waves,
         inverse_sides=_singles(1 / sides),
         offset=np.float32(offset),
     )
