@@ -36,6 +36,7 @@ WINDOW = (0.15, 0.85)  # quantiles of the times of arrival
 GROUPS, MOST_GROUPS = 16, 64
 KEPT = 64  # trails of arrivals, for each group and channel
 WANTED_ERROR, WORST_ERROR = 0.07, 0.15
+SKEW = 0.08  # rare heavy groups hold part of the mean, so a usual run falls short by about this, unseen
 HEAVIEST = 4.0  # times the mean, that one group may give
 MOST_ARRIVED = 0.05  # of the physical paths within the horizon. With more, the start state is drained
 SETTLING = 2.5  # durations of a crossing, that must pass before the window
@@ -236,7 +237,7 @@ def controlled_rate(
         if error < WANTED_ERROR or error * math.sqrt(count / MOST_GROUPS) > WORST_ERROR:
             break
     # Steered paths seldom go where no gate is, so that share of the flux may be missed. The interval covers it.
-    error = math.hypot(error, control.gates.astray.sum() / 2 if control.gates else 0)
+    error = math.hypot(error, SKEW, control.gates.astray.sum() / 2 if control.gates else 0)
     if error > WORST_ERROR or rates.max() >= HEAVIEST * math.sqrt(count / GROUPS) * rates.mean():
         raise NotConvergedError("Even resampled, a few controlled paths carry the weight, so they give no rate.")
     if rates.mean() * control.horizon > MOST_ARRIVED:

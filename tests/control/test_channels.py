@@ -87,7 +87,7 @@ def test_the_integrator_sends_each_path_through_the_channel_that_it_drew(damped,
 def test_the_controls_own_rate_is_that_of_brute_force(results, truth):
     rate = SimpleNamespace(**results.summary["controlled"]["rate"])
     assert truth.rate.error < 0.06 * truth.rate.value
-    assert rate.standard_error < 0.1 * rate.per_second
+    assert rate.standard_error < 0.12 * rate.per_second
     assert truth.rate.sigmas(rate.per_second, rate.standard_error) < 3.5
 
 
