@@ -23,7 +23,8 @@ def write_network(folder: Path, network: Network) -> None:
     system, paths, ends = network.system, network.all_paths, network.path_ends
     remove_network(folder)
     for index, state in enumerate(network.states):
-        write_structures(folder / f"state_{index}.pdb", system, state.structure[None])
+        if np.isfinite(state.structure).all():
+            write_structures(folder / f"state_{index}.pdb", system, state.structure[None])
     graph = network.to_networkx()
     graph.graph["format_version"] = FORMAT_VERSION
     with atomic(folder / "graph.graphml") as scratch:

@@ -50,7 +50,7 @@ class Held:
 class NetworkState:
     name: str
     population: Estimate
-    structure: Array = field(repr=False)  # (atom, 3) in nm
+    structure: Array = field(repr=False)  # (atom, 3) in nm. NaN for a rare state in which no walker left a frame
     copy_of: str | None = None  # a state that is the same, with like atoms exchanged
     mirror_of: str | None = None
 

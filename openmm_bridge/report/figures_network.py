@@ -76,7 +76,9 @@ class NetworkDrawing:
         structures = self.arrays["structures"][: len(self._flux)]
         structures = np.nan_to_num(structures - structures[:, atoms].mean(1, keepdims=True))
         first = structures[0] @ widest_view(structures[0, atoms]) @ Rotation.from_euler("x", 50, True).as_matrix()
-        return np.array([Rotation.align_vectors(first[atoms], x[atoms])[0].apply(x) for x in structures])
+        return np.array(
+            [Rotation.align_vectors(first[atoms], x[atoms])[0].apply(x) if x.any() else x for x in structures]
+        )
 
     def _molecule(self, axes: Axes, x: Array, scale: float) -> None:
         bonds, elements = self.arrays["bonds"], self.arrays["elements"]
@@ -105,7 +107,8 @@ class NetworkDrawing:
         inches = 0.88 * radius / np.linalg.norm(structures[..., :2], axis=2).max()  # for a nm
         for index, (place, x, state) in enumerate(zip(places, structures, self.network["states"], strict=False)):
             axes.scatter(place[0], place[1], (144 * radius) ** 2, "#f4f6f8", edgecolors=MUTED, linewidths=0.6, zorder=3)
-            self._molecule(axes, inches * x + [*place, 0], min(inches, 2.0))
+            if x.any():
+                self._molecule(axes, inches * x + [*place, 0], min(inches, 2.0))
             label = f"{index} · {100 * state['population']:.3g}%\n{_wrapped(state['name'])}"
             axes.text(place[0], place[1] - radius - 0.04, label, size=8, ha="center", va="top", bbox=plate, zorder=6)
         return figure

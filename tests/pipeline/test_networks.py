@@ -10,6 +10,7 @@ import pytest
 from toys import QUICK, write_chain_job
 
 import openmm_bridge as bridge
+from openmm_bridge.network import assembly
 
 ONE_STRUCTURE = """
 [system]
@@ -82,3 +83,19 @@ def test_a_molecule_with_no_slow_motion_is_told_so(command, tmp_path):
 def test_a_bad_time_is_refused_before_anything_is_written(command, tmp_path, time, words):
     status, _, message = command("run", write_chain_job(tmp_path), "--out", "run", "--slower-than", time)
     assert (status, words in message, (tmp_path / "run").exists()) == (2, True, False)
+
+
+def test_a_state_that_only_shots_have_reached_is_written_without_a_structure(command, tmp_path, monkeypatch):
+    structure, calls = assembly._structure, []
+
+    def missing_for_the_second(*arguments):
+        calls.append(structure(*arguments))
+        return calls[-1] * (np.nan if len(calls) == 2 else 1)
+
+    monkeypatch.setattr(assembly, "_structure", missing_for_the_second)
+    job = write_chain_job(tmp_path)
+    assert (
+        command("network", "--start", "trans.pdb", "--forcefield", job.with_name("system.xml"), "--out", "out")[0] == 0
+    )
+    assert [path.name for path in (tmp_path / "out" / "network").glob("*.pdb")] == ["state_0.pdb"]
+    assert (tmp_path / "out" / "report.html").exists()
