@@ -14,7 +14,7 @@ from contextlib import chdir
 from pathlib import Path
 from statistics import median
 
-from measure import command, header, passage, row, summary
+from measure import command, header, row, summary
 
 RELEASE = "7f940a3"
 ROOT = Path(__file__).resolve().parents[1]
@@ -26,9 +26,9 @@ def timed(title: str, source: Path, words: list[object], repeats: int) -> float:
         runs = [
             command(*words, "alanine-dipeptide", "--seed", n, "--out", Path(scratch, str(n))) for n in range(repeats)
         ]
-        seconds, rate = median(run.seconds for run in runs), summary(Path(scratch, "0"))["rate"]
+        seconds, rate = median(run.seconds for run in runs), summary(Path(scratch, "0"))["rate"]["per_second"]
     if title:
-        row(title, f"{seconds:.1f}", f"{median(run.cpu_seconds for run in runs):.1f}", passage(rate))
+        row(title, f"{seconds:.1f}", f"{median(run.cpu_seconds for run in runs):.1f}", f"{rate:.3g}")
     return seconds
 
 
@@ -43,7 +43,7 @@ if __name__ == "__main__":
             files.extractall(folder, filter="data")
         for source in (Path(folder), ROOT):
             timed("", source, ["run"], 1)
-        header("Command", "Seconds", "CPU seconds", "Mean first passage")
+        header("Command", "Seconds", "CPU seconds", "Rate, /s")
         earlier = timed("0.1.0: `run --threads 2`", Path(folder), ["run", "--threads", 2], repeats)
     two = timed("`run --threads 2`", ROOT, ["run", "--threads", 2], repeats)
     one = timed("`run --threads 1`", ROOT, ["run", "--threads", 1], repeats)
