@@ -125,7 +125,7 @@ def liquid(title: str, x: Array, v: Array, masses: Array, side: float, interval:
     row(title, *(f"{column.mean():.4g} ± {column.std(ddof=1) / math.sqrt(len(column)):.1g}" for column in columns))
 
 
-def compare_liquids(side: float, frames: int = 20, steps: int = 125, runs: int = 8) -> None:
+def compare_liquids(side: float, frames: int = 20, steps: int = 125, runs: int = 6) -> None:
     rng = np.random.default_rng(1)
     system, engine, x, v = water_box(side, rng)
     start = engine.advance(x, v, rng, 2500, bath=Bath(BATH.temperature, 10, BATH.timestep))
