@@ -129,7 +129,9 @@ def test_the_temperature_is_the_baths():
     v = engine.advance(x, v, np.random.default_rng(1), 25, frames=20).v
     freedom = 3 * len(positions) - system.getNumConstraints()
     ratios = (engine.masses[:, None] * v**2).sum((2, 3)).mean(0) / (freedom * engine.bath.kt)
-    assert mean_of(ratios).sigmas(1, 0) < 3.5
+    # Stored velocities keep half of a step's noise along each constraint, as OpenMM's do.
+    along_constraints = system.getNumConstraints() * (1 - engine.bath.damping**2) / 4
+    assert mean_of(ratios).sigmas(1 + along_constraints / freedom, 0) < 3.5
 
 
 def test_a_triclinic_box_goes_to_openmm_with_the_reason():
