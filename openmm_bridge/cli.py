@@ -37,7 +37,9 @@ ForceField = Annotated[
 Temperatures = Annotated[
     list[str] | None, typer.Option("--temperature", help='Such as "310 K". Given several times, it makes a series.')
 ]
-Solvent = Annotated[str | None, typer.Option(help="An implicit solvent: none, water, chloroform, dmso and so on.")]
+Solvent = Annotated[
+    str | None, typer.Option(help="none; water, chloroform, dmso and so on, as a continuum; or tip3p, as a box.")
+]
 Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same results.  [default: 0]")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Cores to use.  [default: all]")]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run batches.")]
@@ -68,6 +70,9 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         slower_than: Annotated[
             str | None, typer.Option(help='Wells that interconvert faster than this, such as "40 ps", are one state.')
         ] = None,
+        keep_solvent: Annotated[
+            bool, typer.Option("--keep-solvent", help="In a box, save every path whole, and not the solute alone.")
+        ] = False,
         threads: Threads = None,
         scheduler: Scheduler = None,
     ) -> None:
@@ -84,7 +89,7 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         from openmm_bridge.workers import Workplace, connected
 
         controlled, exact = (paths, None) if last_stage == "sample" else (None, paths)
-        request = Request(last_stage, seed, controlled, exact, precision, control, slower_than, further)
+        request = Request(last_stage, seed, controlled, exact, precision, control, slower_than, further, keep_solvent)
         with connected(scheduler) as client, shown_progress() as progress:
             workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
             results = run(loaded, out or folder, request, workplace, lambda line: print(line, flush=True))
@@ -182,11 +187,12 @@ def export(
     out: Annotated[Path | None, typer.Option(help="A new folder.  [default: DIR/export/KIND-FORMAT]")] = None,
     controlled: Annotated[bool, typer.Option("--controlled", help="The controlled paths, not the exact ones.")] = False,
     limit: Annotated[int | None, typer.Option(min=1, help="How many paths.  [default: all; 50 for westpa]")] = None,
+    solvated: Annotated[bool, typer.Option("--solvated", help="In a box, the paths that kept their solvent.")] = False,
 ) -> None:
     """Write a run's paths as trajectory files, or as the inputs of another rate tool."""
     from openmm_bridge.files.export import export as export_paths
 
-    print(f"Written to {export_paths(folder, to, out, controlled=controlled, limit=limit)}")
+    print(f"Written to {export_paths(folder, to, out, controlled=controlled, limit=limit, solvated=solvated)}")
 
 
 @app.command()

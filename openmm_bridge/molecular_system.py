@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any, Self
@@ -32,6 +32,7 @@ from openmm_bridge.variables.spans import Span
 MAX_VARIABLES = 64
 MAX_ATOMS = 200_000
 FRAME_INTERVAL = 0.01  # ps
+FEWEST_SOLVENT = 20  # molecules in a box, beside the solute
 
 
 def shown(variable: Variable, value: float) -> str:
@@ -142,6 +143,17 @@ class MolecularSystem:
         held.holds, held.stirred = tuple(holds), tuple(stirred)
         return held
 
+    def with_physics(self, system: openmm.System, topology: app.Topology, structures: Array, bath: Bath) -> Self:
+        """The same question for another System, in which the solute's atoms have the same numbers."""
+        other = copy.copy(self)
+        for name in [name for name in vars(other) if isinstance(getattr(type(self), name, None), cached_property)]:
+            delattr(other, name)
+        other.system, other.topology, other.structures, other.bath = system, topology, structures, bath
+        other.states = tuple(replace(state, positions=x) for state, x in zip(self.states, structures, strict=True))
+        other.box, other.former_system = box_of(system), None
+        other.space = Space(self.space.variables, other.box)
+        return other
+
     def as_given(self) -> Self:
         """The question before any motion was timed."""
         given = self.holding(())
@@ -203,6 +215,30 @@ class MolecularSystem:
     @property
     def solute(self) -> Array:
         return self.molecule.atoms
+
+    @property
+    def n_leading(self) -> int:
+        """How many atoms, from the first, hold all of the solute."""
+        return int(self.solute.max()) + 1
+
+    def leading_topology(self, n_atoms: int) -> app.Topology:
+        """Of frames that hold only the first atoms."""
+        if n_atoms == self.topology.getNumAtoms():
+            return self.topology
+        modeller = app.Modeller(self.topology, self.structures[0] * unit.nanometer)
+        modeller.delete(list(self.topology.atoms())[n_atoms:])
+        return modeller.topology
+
+    @cached_property
+    def solvent(self) -> list[list[int]]:
+        """The particles of each other molecule."""
+        solute = set(self.solute.tolist())
+        return [sorted(atoms) for atoms in nx.connected_components(self.graph) if atoms.isdisjoint(solute)]
+
+    @property
+    def in_solvent(self) -> bool:
+        """Whether the solute lies in a box of other molecules, which take most of the work."""
+        return self.box is not None and len(self.solvent) >= FEWEST_SOLVENT
 
     @property
     def rotors(self) -> list[Rotor]:

@@ -1,7 +1,8 @@
 """Paths of different lengths, held end to end."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.langevin import Engine
 from openmm_bridge.molecular_system import MolecularSystem
-from openmm_bridge.store import Record, Store, part
+from openmm_bridge.store import Record, Store, nest, part
 
 if TYPE_CHECKING:
     import mdtraj
 
 S = TypeVar("S", bound=MolecularSystem)
+WHOLE_SHARE = 0.25  # of a batch's paths keep their solvent when the others do not
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,15 @@ class PathArrays:
         return cls(*(record[field.name] for field in fields(cls)))
 
 
+def stored_paths(paths: PathArrays, system: MolecularSystem, keep_solvent: bool) -> Record:
+    """A batch's `paths`. If those end with the solute's last atom, the first few are also kept `whole`."""
+    if keep_solvent or not system.in_solvent:
+        return nest("paths", paths.to_record())
+    solute = replace(paths, x=paths.x[:, : system.n_leading].copy(), v=paths.v[:, : system.n_leading].copy())
+    whole = paths.select(np.arange(len(paths)) < math.ceil(WHOLE_SHARE * len(paths)))
+    return nest("paths", solute.to_record()) | nest("whole", whole.to_record())
+
+
 @dataclass(frozen=True)
 class StoredPaths(Generic[S]):
     """A result whose paths stay in their store until they are asked for."""
@@ -83,6 +94,14 @@ class StoredPaths(Generic[S]):
         """All of the first batch, however few paths were asked for."""
         return self._batch(next(iter(self.selection)))
 
+    def with_solvent(self) -> "WholePaths[S]":
+        """The paths that hold every atom."""
+        selection, held = dict(self.selection), [np.ones(chosen.sum(), bool) for chosen in self.selection.values()]
+        for index, (name, chosen) in enumerate(self.selection.items() if self.transition.in_solvent else ()):
+            count = len(self.store[name].get("whole/n_frames", chosen))
+            selection[name], held[index] = chosen[:count], np.flatnonzero(chosen) < count
+        return WholePaths(self.transition, self.store, selection, np.flatnonzero(np.concatenate(held)))
+
     def paths(self) -> PathArrays:
         """All paths, with velocities."""
         return PathArrays.joined(list(self.batches()))
@@ -91,7 +110,8 @@ class StoredPaths(Generic[S]):
         """One trajectory for each path."""
         import mdtraj
 
-        topology, trajectories = mdtraj.Topology.from_openmm(self.transition.topology), []
+        topology = mdtraj.Topology.from_openmm(self.transition.leading_topology(self.first_batch().x.shape[1]))
+        trajectories = []
         for batch in self.batches():
             for first, count in zip(batch.first_frames, batch.n_frames, strict=True):
                 frames = slice(first, first + count)
@@ -99,3 +119,14 @@ class StoredPaths(Generic[S]):
                 if self.transition.box is not None:
                     trajectories[-1].unitcell_vectors = np.tile(self.transition.box, (count, 1, 1))
         return trajectories
+
+
+@dataclass(frozen=True)
+class WholePaths(StoredPaths[S]):
+    """The paths of a result that hold every atom. `rows` are their numbers in the result."""
+
+    rows: Array = field(repr=False)
+
+    def _batch(self, name: str) -> PathArrays:
+        record = self.store[name]
+        return PathArrays.from_record(part("whole", record) or part("paths", record))

@@ -45,10 +45,17 @@ class Transition(MolecularSystem):
         super().__init__(
             system, topology, (start, end), variables, **bath, avoid=avoid, engine=engine, platform=platform
         )
-        self.start, self.end = start, end
         self.horizon = None if horizon is None else positive(horizon, unit.picosecond, "horizon")
         if self.horizon is not None and not 50 <= self.horizon / self.bath.timestep <= 100_000:
             raise InputError(f"horizon = {self.horizon:g} ps must be between 50 and 100,000 time steps.")
+
+    @property
+    def start(self) -> State:
+        return self.states[START]
+
+    @property
+    def end(self) -> State:
+        return self.states[END]
 
     @cached_property
     def lengths(self) -> Array:

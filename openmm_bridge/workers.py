@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from openmm_bridge.cores import Budget, cores, single_threaded_torch
@@ -31,6 +31,10 @@ class Workplace:
     threads: int = field(default_factory=cores)
     client: Any = None  # a dask.distributed.Client
     progress: Progress = lambda task, done, total, remark: None
+
+    def within(self, setting: str) -> "Workplace":
+        """The same, with these words after the name of each task."""
+        return replace(self, progress=lambda task, *state: self.progress(f"{task} {setting}", *state))
 
     def map(self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]], *, local: bool = False) -> Iterator[T]:
         """Yield function(*task) in order, with a bounded number of tasks under way."""

@@ -50,6 +50,15 @@ class _Recorded:
         return Step(np.stack([segment.x, segment.v], 2), segment.log_weight, memo=(push, segment.tape))
 
 
+def tried(control: Control, starts: Array, rng: np.random.Generator) -> Outcome:
+    """How a path from each start fares, as it would be sampled."""
+    hits, costs = np.zeros(len(starts), bool), np.zeros(len(starts))
+    for paths, step in simulate(Steered(control, control.draw_channels(len(starts), rng)), starts, rng):
+        hits[paths] = step.memo
+        costs[paths] -= step.log_weight
+    return Outcome(hits, costs)
+
+
 def _adapt_straying(network: ValueNetwork, channels: Array, misses: Array) -> None:
     """Seek the least charge that keeps each channel's hits in it."""
     for channel in np.unique(channels):
@@ -139,12 +148,7 @@ class MolecularProblem:
         return (error.square().sum(1) / size + 1).sqrt().mean()
 
     def review(self, network: ValueNetwork, rng: np.random.Generator) -> Outcome:
-        control, start = replace(self.control, network=network), self.starts
-        hits, costs = np.zeros(len(start), bool), np.zeros(len(start))
-        for paths, step in simulate(Steered(control, control.draw_channels(len(start), rng)), start, rng):
-            hits[paths] = step.memo
-            costs[paths] -= step.log_weight
-        return Outcome(hits, costs)
+        return tried(replace(self.control, network=network), self.starts, rng)
 
     def adapt(self, network: ValueNetwork, hit_fraction: float, progress: float) -> None:
         """Seek the least penalty under which nearly all paths arrive, once the network has had time to learn."""

@@ -194,7 +194,7 @@ def _trails(groups: Record, count: int, hold: float) -> Trails:
 
 def _check_hope(control: Control, paths: ControlledPaths) -> None:
     """Refuse at once a control whose channels are not known, or whose weights are beyond help."""
-    if control.gates is None:
+    if control.gates is None or control.transition.in_solvent:  # a box's are only those of implicit solvent
         raise NotConvergedError("The control's channels are not known, so its paths give no rate.")
     if (astray := control.gates.astray.sum()) > 2 * WORST_ERROR:
         raise NotConvergedError(f"The control's channels miss {astray:.0%} of the flux, so its paths give no rate.")

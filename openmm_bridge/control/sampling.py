@@ -15,9 +15,9 @@ from openmm_bridge.kinetics.seeding import Prior
 from openmm_bridge.learning.rollout import simulate
 from openmm_bridge.learning.trainer import weights_of
 from openmm_bridge.learning.weights import Weights
-from openmm_bridge.paths import PathArrays, StoredPaths
+from openmm_bridge.paths import PathArrays, StoredPaths, stored_paths
 from openmm_bridge.settings import SamplingSettings
-from openmm_bridge.store import Record, digest, nest
+from openmm_bridge.store import Record, digest
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
@@ -62,10 +62,10 @@ class ControlledPaths(StoredPaths[Transition]):
             yield self.store[name]["running"][: len(batch.time)]
 
 
-def controlled_batch(control: Control, count: int, equilibration: int, rng: np.random.Generator) -> Record:
+def controlled_batch(control: Control, count: int, settings: SamplingSettings, rng: np.random.Generator) -> Record:
     """Run one batch from its own equilibrium draws."""
     transition = control.transition
-    start = draw_starts(transition, count, rng, equilibration)
+    start = draw_starts(transition, count, rng, settings.equilibration)
     owners, states, running = [np.arange(count)], [start], [np.zeros(count)]
     log_weights, reactive = np.zeros(count), np.zeros(count, bool)
     channels = control.draw_channels(count, rng)
@@ -83,7 +83,7 @@ def controlled_batch(control: Control, count: int, equilibration: int, rng: np.r
         "log_weights": log_weights,
         "reactive": reactive,
         "running": np.concatenate(running)[order],
-        **nest("paths", PathArrays(x, v, time[order], np.bincount(owner)).to_record()),
+        **stored_paths(PathArrays(x, v, time[order], np.bincount(owner)), transition, settings.keep_solvent),
     }
 
 
@@ -105,7 +105,7 @@ def _batch_size(control: Control, settings: SamplingSettings) -> int:
 def batch_folder(control: Control, settings: SamplingSettings, seed: int) -> str:
     """Where a store keeps the batches of this control, these settings and this seed."""
     steered = control.transition.work_key(), weights_of(control.network), control.horizon, control.retries
-    drawn = control.shares.tolist(), _batch_size(control, settings), settings.equilibration, seed
+    drawn = control.shares.tolist(), _batch_size(control, settings), settings.equilibration, settings.keep_solvent, seed
     return "controlled-" + digest(*steered, *drawn)
 
 
@@ -119,14 +119,14 @@ def sample(
     workplace: Workplace | None = None,
 ) -> ControlledPaths:
     """Draw `n_paths` controlled paths. With one seed, a larger request begins with the paths of a smaller one."""
-    settings, workplace = settings or SamplingSettings(), workplace or Workplace()
+    settings, workplace = (settings or SamplingSettings()).sized(transition.in_solvent), workplace or Workplace()
     n_paths = settings.n_paths if n_paths is None else SamplingSettings(n_paths=n_paths).n_paths
     control = Control.from_record(control.to_record(), transition)  # checks that they belong together
     count, folder = _batch_size(control, settings), batch_folder(control, settings, seed)
     names = [f"{folder}/{index:06d}" for index in range(math.ceil(n_paths / count))]
 
-    def arguments(index: int) -> tuple[Control, int, int, np.random.Generator]:
-        return control, count, settings.equilibration, generator(seed, "controlled", index)
+    def arguments(index: int) -> tuple[Control, int, SamplingSettings, np.random.Generator]:
+        return control, count, settings, generator(seed, "controlled", index)
 
     workplace.complete("Controlled paths", controlled_batch, {n: partial(arguments, i) for i, n in enumerate(names)})
     records = (workplace.store[name] for name in names)
@@ -134,5 +134,5 @@ def sample(
     log_weights, reactive = (np.concatenate(column)[:n_paths] for column in columns)
     selection = {name: index * count + np.arange(count) < n_paths for index, name in enumerate(names)}
     paths = ControlledPaths(control.transition, workplace.store, selection, control.survey, log_weights, reactive)
-    confirm_on(transition.engine, transition.system, _frames_on_the_way(transition, paths.first_batch()))
+    confirm_on(transition.engine, transition.system, _frames_on_the_way(transition, paths.with_solvent().first_batch()))
     return paths

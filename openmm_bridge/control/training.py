@@ -50,7 +50,7 @@ def _survey(transition: Transition, settings: TrainingSettings, seed: int, workp
     """Equilibrium starts, and rough free-energy profiles that tell the way and the size of the barrier."""
     label, rng = "Surveying the states", generator(seed, "survey")
     workplace.progress(label, 0, 2, "")
-    walkers = max(settings.paths, min(2 * settings.paths, USUAL_WALKERS))
+    walkers = max(settings.paths, 0 if transition.in_solvent else min(2 * settings.paths, USUAL_WALKERS))
     tasks = [(transition, walkers, child, settings.equilibration) for child in rng.spawn(STREAMS)]
     starts = list(workplace.map(draw_starts, tasks))
     workplace.progress(label, 1, 2, "")

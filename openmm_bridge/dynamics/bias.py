@@ -52,6 +52,7 @@ class BiasTables(NamedTuple):
     axes: Array = np.zeros(0, AXIS)
     splines: Array = np.zeros((0, 0, BINS, 3), np.float32)  # (level, axis, bin, power of the way across the bin)
     tilts: Array = np.zeros((0, 0, BINS, 3), np.float32)  # like `splines`, for any number of leading axes
+    box: Array = np.zeros((0, 3), np.float32)  # as SpaceTables has it
 
     @property
     def compiled(self) -> bool:

@@ -119,7 +119,8 @@ class Bias:
         self.heights = heights + logsumexp(-heights, axis=2, keepdims=True)  # exp(−height) is the chance of a bin
         stirred = [each for each in transition.stirred if each.bins.variable in self.space.variables]
         axes = np.concatenate([axis_table([each.bins for each in stirred], self.space), self.axes.table])
-        self.tables, self._own = BiasTables(self.space.internals, coordinate.tables, axes), slice(len(stirred), None)
+        self.tables = BiasTables(self.space.internals, coordinate.tables, axes, box=self.space.tables.box)
+        self._own = slice(len(stirred), None)
         positions = bias_values(self.tables, self.space.values(transition.structures), 0).positions
         self.ends = positions[:, self._own].astype(int)  # (structure, axis): the bins of the two structures
 

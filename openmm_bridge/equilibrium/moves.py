@@ -13,6 +13,7 @@ from openmm_bridge.molecule.symmetry import Symmetry, find_symmetries
 from openmm_bridge.variables.kinds import Variable
 
 FRICTION = 4.0  # 1/ps: equilibrium does not depend on it, and this mixes both energy and positions quickly
+SOLVENT_FRICTION = 0.5  # 1/ps: more would only thicken a liquid
 FAVOUR = 3.0  # the odds of turning a favoured bond, and again a stiff one
 SYMMETRIC_ENERGY = 2.0  # kT: the order of an improper's atoms can make a force field slightly less symmetric
 
@@ -67,7 +68,8 @@ class Moves:
 
     def __init__(self, system: MolecularSystem, favoured: Sequence[Variable] = ()) -> None:
         self.engine = system.engine
-        self.bath = replace(system.bath, friction=FRICTION)
+        self.in_solvent = system.in_solvent  # where every jump would clash, so none is tried
+        self.bath = replace(system.bath, friction=SOLVENT_FRICTION if self.in_solvent else FRICTION)
         self.frame_steps = system.frame_steps
         self.identity = Identity(system)
         self.symmetries = _symmetries(system, self.identity)

@@ -8,7 +8,14 @@ from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.walkers import Pace, Replicas, Target, Walkers
 from openmm_bridge.errors import InputError
+from openmm_bridge.implicit import in_box, in_continuum
 from openmm_bridge.transition import START, Transition
+
+MELTING = (
+    (20.0, 0.6),
+    (5.0, 1.0),
+)  # frictions in 1/ps, and the ps for which each takes up the heat of settling solvent
+IMPLICIT_CYCLES = 160
 
 
 class _Confinement:
@@ -30,13 +37,14 @@ def eased(moves: Moves, structures: Array, target: Target, rng: np.random.Genera
         timestep = share * bath.timestep
         for _ in range(4):
             walkers.run_dynamics(rng, 10, Bath(bath.temperature, 0.1 / timestep, timestep))
+    for friction, time in MELTING if moves.in_solvent else ():
+        for _ in range(round(time / bath.timestep / 20)):
+            walkers.run_dynamics(rng, 20, Bath(bath.temperature, friction, bath.timestep))
     return walkers
 
 
-def _settled(transition: Transition, moves: Moves, state: int, count: int, rng: np.random.Generator) -> Walkers:
-    walkers = eased(
-        moves, np.repeat(transition.structures[[state]], count, axis=0), _Confinement(transition, state), rng
-    )
+def _settled(transition: Transition, moves: Moves, state: int, x: Array, rng: np.random.Generator) -> Walkers:
+    walkers = eased(moves, x, _Confinement(transition, state), rng)
     if walkers.crowd.biases.any():
         raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
     return walkers
@@ -44,12 +52,18 @@ def _settled(transition: Transition, moves: Moves, state: int, count: int, rng: 
 
 def settle(transition: Transition, moves: Moves, state: int, count: int, rng: np.random.Generator) -> Replicas:
     """Replicas eased from a state's structure until its strain is gone."""
-    return _settled(transition, moves, state, count, rng).replicas()
+    return _settled(transition, moves, state, transition.structures[[state] * count], rng).replicas()
 
 
 def draw_starts(transition: Transition, count: int, rng: np.random.Generator, cycles: int) -> Array:
-    """Independent equilibrium draws from the whole start state, as the engine's (x, v) shaped (draw, 2, atom, 3)."""
-    walkers = _settled(transition, Moves(transition), START, count, rng)
+    """Independent equilibrium draws from the whole start state, as the engine's (x, v) shaped (draw, 2, atom, 3).
+
+    In a box, conformers would take nanoseconds to mix. They are drawn in implicit solvent, and then relax in the box.
+    """
+    x = transition.structures[[START] * count]
+    if implicit := in_continuum(transition):
+        x = in_box(transition, draw_starts(implicit, count, rng, IMPLICIT_CYCLES)[:, 0])
+    walkers = _settled(transition, Moves(transition), START, x, rng)
     for _ in range(cycles):
         walkers.cycle(rng, Pace())
     drawn = walkers.replicas()

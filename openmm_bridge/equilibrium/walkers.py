@@ -126,7 +126,8 @@ class Walkers:
 
     def cycle(self, rng: np.random.Generator, pace: Pace) -> None:
         """Make every kind of move once."""
-        self.run_dynamics(rng, pace.frames * self.moves.frame_steps, self.moves.bath, pace.turns)
+        tries = NO_MOVES if self.moves.in_solvent else pace.turns
+        self.run_dynamics(rng, pace.frames * self.moves.frame_steps, self.moves.bath, tries)
         crowd, scales = self.crowd, self._rules.scales
         if len(scales) > 1:
             biases = bias_values(self._rules.bias, crowd.values, len(scales)).biases

@@ -47,14 +47,14 @@ def _check_room(folder: Path, to: str, file: PathFile, rows: Iterable[Row]) -> N
     check_fit(Needs(memory=0, disk=size), folder)
 
 
-def _write_path(path: Path, run: SavedRun, file: PathFile, row: Row) -> None:
+def _write_path(path: Path, topology: mdtraj.Topology, file: PathFile, row: Row) -> None:
     x, time, cell = file.read("coordinates", row), file.read("time", row), file.cell(row)
-    frames = mdtraj.Trajectory(x, run.topology, time, cell.get("cell_lengths"), cell.get("cell_angles"))
+    frames = mdtraj.Trajectory(x, topology, time, cell.get("cell_lengths"), cell.get("cell_angles"))
     write_trajectory(path, frames, file.read("velocities", row))
 
 
 def _write_trajectories(folder: Path, run: SavedRun, file: PathFile, rows: Iterable[Row], to: str) -> dict[str, Any]:
-    count = 0
+    count, topology = 0, mdtraj.Topology.from_openmm(run.transition.leading_topology(file.n_atoms))
     with ExitStack() as stack:
 
         def table(name: str, *header: str) -> Any:
@@ -68,7 +68,7 @@ def _write_trajectories(folder: Path, run: SavedRun, file: PathFile, rows: Itera
         for row in rows:
             name = f"path-{row['path']:06d}.{SUFFIXES[to]}"
             _check_room(folder, to, file, [row])  # again, since others may fill the disk meanwhile
-            _write_path(folder / name, run, file, row)
+            _write_path(folder / name, topology, file, row)
             index.writerow([name, *(row[column] for column in columns)])
             if times:
                 times.writerows((row["path"], n, f"{t:.7g}") for n, t in enumerate(file.read("time", row)))
@@ -85,11 +85,13 @@ def export(
     *,
     controlled: bool = False,
     limit: int | None = None,
+    solvated: bool = False,
 ) -> Path:
     """Write the paths of a run into a new folder, and return it.
 
     `to` is one of FORMATS. The paths are the exact ones unless `controlled`; deeptime always gets the controlled ones.
-    `limit` takes that many, spread evenly through the run.
+    `limit` takes that many, spread evenly through the run. In a box, `solvated` takes the paths that kept their
+    solvent, as openpathsampling and westpa always do.
     """
     if to not in FORMATS:
         raise InputError(f"There is no format {to!r}. The formats are {', '.join(FORMATS)}.")
@@ -105,8 +107,9 @@ def export(
             f"The exact paths of {run.path} go directly from {step[0]} to {step[1]}, which is only a part of its "
             f"transition. For {to}, export with --controlled."
         )
-    target = run.path / "export" / f"{kind}-{to}" if out is None else Path(out)
-    with run.paths(kind) as file, _new_folder(target) as scratch:
+    target = run.path / "export" / f"{kind}-{to}{'-solvated' * solvated}" if out is None else Path(out)
+    solvated = to in ("openpathsampling", "westpa") or (solvated and to != "deeptime")
+    with run.paths(kind, solvated) as file, _new_folder(target) as scratch:
         transition = run.transition
         if to == "deeptime":
             about = write_girsanov(scratch, run, file, limit)
@@ -117,7 +120,7 @@ def export(
             rows = (row for row in file.rows(limit) if to != "openpathsampling" or row.get("reactive", True))
             about = _write_trajectories(scratch, run, file, rows, to)
         if to != "deeptime":
-            write_structures(scratch / "topology.pdb", transition, transition.structures[:1])
+            write_structures(scratch / "topology.pdb", transition, transition.structures[:1, : file.n_atoms])
         if to in ("openpathsampling", "westpa"):
             (scratch / "system.xml").write_text(openmm.XmlSerializer.serialize(transition.system), encoding="utf-8")
         about |= {"frame_steps": transition.frame_steps, **run.summary["job"]}

@@ -49,7 +49,7 @@ def _start_states(run: SavedRun, file: PathFile, rows: list[Row], kind: str) -> 
 
 def _basis_states(run: SavedRun, count: int, total: float) -> Iterator[State]:
     """The first frames of controlled paths, which are equilibrium draws from the start state."""
-    with run.paths("controlled") as file:
+    with run.paths("controlled", solvated=True) as file:
         for row in file.rows(count):
             x, v = (file.read(node, row | {"n_frames": 1})[0] for node in ("coordinates", "velocities"))
             yield f"basis-{row['path']:06d}", total / min(count, len(file)), x, v

@@ -14,8 +14,20 @@ from openmm_bridge.store import FORMAT_VERSION, FolderStore, atomic
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
 NETWORK, SLOWEST = "network", "slowest"  # folders: of a kinetic network, and of the job of its slowest process
+SOLVATED = "_solvated"  # ends the stem of the files of those paths that keep their solvent, when others do not
 TRAILS = "controlled_trails.npz"
-_OUTPUTS = (SUMMARY, "control*.*", "paths.*", "bridges.npz", "topology.pdb", "report.html", "work", NETWORK, SLOWEST)
+_OUTPUTS = (
+    SUMMARY,
+    "control*.*",
+    "paths.*",
+    f"paths{SOLVATED}.*",
+    "bridges.npz",
+    "topology.pdb",
+    "report.html",
+    "work",
+    NETWORK,
+    SLOWEST,
+)
 _LIBRARIES = ("openmm-bridge", "openmm", "torch", "numba", "numpy", "mdtraj")
 _REMEDIES = {
     SUMMARY: "Run the job again: that rewrites it from the stored work.",

@@ -14,7 +14,7 @@ import tables
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.errors import InputError
-from openmm_bridge.files.folder import MANIFEST, NETWORK, SLOWEST, SUMMARY, RunFolder, read_json
+from openmm_bridge.files.folder import MANIFEST, NETWORK, SLOWEST, SOLVATED, SUMMARY, RunFolder, read_json
 from openmm_bridge.store import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -124,9 +124,10 @@ class SavedRun:
         return _KINDS[kind][1] in self.summary
 
     @contextmanager
-    def paths(self, kind: str) -> Iterator[PathFile]:
-        """Open one kind of a molecule's paths."""
+    def paths(self, kind: str, solvated: bool = False) -> Iterator[PathFile]:
+        """Open one kind of a molecule's paths, or those of them that hold every atom."""
         stem, _, stage = _KINDS[kind]
+        stem += SOLVATED * (solvated and (self.path / f"{stem}{SOLVATED}.csv").exists())
         if not self.has(kind):
             reason = " ".join(self.summary["problems"].get(stage, [])) or f"Run `openmm-bridge {stage}` on it first."
             raise InputError(f"{self.path} has no {kind} paths. {reason}")
@@ -139,4 +140,7 @@ class SavedRun:
         with file:
             if (version := getattr(file.root._v_attrs, "format_version", 1)) > FORMAT_VERSION:
                 raise InputError(f"{frames} has format version {version}; upgrade openmm-bridge to read it.")
-            yield PathFile(file, table)
+            paths = PathFile(file, table)
+            if solvated and paths.n_atoms < self.transition.system.getNumParticles():
+                raise InputError(f"No {kind} path of {self.path} has its solvent. Run it again with --keep-solvent.")
+            yield paths

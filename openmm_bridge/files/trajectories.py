@@ -14,6 +14,7 @@ from mdtraj.formats import HDF5TrajectoryFile
 from openmm import app, unit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.files.folder import SOLVATED
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.paths import StoredPaths
 from openmm_bridge.store import FORMAT_VERSION, atomic
@@ -32,8 +33,9 @@ def _write_frames(path: Path, result: StoredPaths[Any], log_weights: Iterable[Ar
     """Stream the batches into a file, and return each path's number of frames."""
     counts = []
     with HDF5TrajectoryFile(str(path), "w", compression=None) as file:
-        file.topology = mdtraj.Topology.from_openmm(result.transition.topology)
         for batch in filter(len, result.batches()):
+            if not counts:
+                file.topology = mdtraj.Topology.from_openmm(result.transition.leading_topology(batch.x.shape[1]))
             file.write(batch.x, batch.time, velocities=batch.v, **_cell(result.transition.box, len(batch.time)))
             counts.append(batch.n_frames)
     with tables.open_file(path, "a") as file:
@@ -49,10 +51,10 @@ def _write_frames(path: Path, result: StoredPaths[Any], log_weights: Iterable[Ar
     return np.concatenate(counts)
 
 
-def write_paths(
+def _write_pair(
     stem: Path, result: StoredPaths[Any], columns: Mapping[str, Array], log_weights: Iterable[Array] | None = None
 ) -> None:
-    """Write `stem`.h5 and `stem`.csv. Neither replaces an earlier file until both are whole."""
+    """Neither file replaces an earlier one until both are whole."""
     with atomic(stem.with_suffix(".csv")) as table, atomic(stem.with_suffix(".h5")) as frames:
         try:
             with HDF5:
@@ -71,11 +73,26 @@ def write_paths(
             writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
+def write_paths(
+    stem: Path, result: StoredPaths[Any], columns: Mapping[str, Array], log_weights: Iterable[Array] | None = None
+) -> None:
+    """Write `stem`.h5 and `stem`.csv. If those hold the solute alone, a second pair has the paths that are whole."""
+    _write_pair(stem, result, columns, log_weights)
+    system, solvated = result.transition, stem.with_name(stem.name + SOLVATED)
+    is_cut = system.in_solvent and result.first_batch().x.shape[1] < system.system.getNumParticles()
+    if is_cut and len((whole := result.with_solvent()).rows):
+        _write_pair(solvated, whole, {"path": whole.rows} | {name: each[whole.rows] for name, each in columns.items()})
+    else:
+        for suffix in (".h5", ".csv"):
+            solvated.with_suffix(suffix).unlink(missing_ok=True)
+
+
 def write_structures(path: Path, system: MolecularSystem, frames: Array) -> None:
-    """Write frames, (frame, atom, 3) in nm, as the models of a PDB file."""
+    """Write frames of the leading atoms, (frame, atom, 3) in nm, as the models of a PDB file."""
+    topology = system.leading_topology(frames.shape[1])
     with atomic(path) as scratch, scratch.open("w") as file:
-        app.PDBFile.writeHeader(system.topology, file)
+        app.PDBFile.writeHeader(topology, file)
         for index, x in enumerate(frames, 1):
             model = index if len(frames) > 1 else None
-            app.PDBFile.writeModel(system.topology, x * unit.nanometer, file, model, keepIds=True)
-        app.PDBFile.writeFooter(system.topology, file)
+            app.PDBFile.writeModel(topology, x * unit.nanometer, file, model, keepIds=True)
+        app.PDBFile.writeFooter(topology, file)

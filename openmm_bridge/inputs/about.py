@@ -10,7 +10,7 @@ from openmm import app
 
 from openmm_bridge.dynamics.systems import plain
 from openmm_bridge.inputs.model import Model
-from openmm_bridge.inputs.solvents import DIELECTRICS, NONE, has_implicit_solvent
+from openmm_bridge.inputs.solvents import DIELECTRICS, TIP3P, has_implicit_solvent
 from openmm_bridge.inputs.structure import formula_of
 
 LONGEST_SEQUENCE = 14  # residues that are named
@@ -85,7 +85,9 @@ class About:
     @property
     def solvent(self) -> str:
         table, system = self.model.table, self.model.system
-        if table.solvent not in (None, NONE):
+        if table.solvent == TIP3P:
+            return f"TIP3P water ({sum(residue.name == 'HOH' for residue in self.model.topology.residues())} molecules)"
+        if table.solvent in DIELECTRICS:
             return f"implicit {table.solvent} (OBC2, dielectric constant {DIELECTRICS[table.solvent]:g})"
         if has_implicit_solvent(system):
             models = [file.path.stem.upper() for file in self.model.forcefield if file.name.startswith("implicit/")]

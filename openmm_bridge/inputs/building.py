@@ -17,12 +17,14 @@ from openmm_bridge.inputs.connectivity import separations
 from openmm_bridge.inputs.locate import reading, unpacked
 from openmm_bridge.inputs.matching import ADD_HYDROGENS, refuse_loose_hydrogens
 from openmm_bridge.inputs.model import Model, Recipe, in_fixed_order, made_whole
-from openmm_bridge.inputs.readers import atoms_of, read_structure
+from openmm_bridge.inputs.readers import atoms_of, is_solvated, read_structure
+from openmm_bridge.inputs.rehousing import shares_box
 from openmm_bridge.inputs.schema import CONTINUUM
 from openmm_bridge.inputs.settings import PERIODIC, hydrogen_mass_of, openmm_constant, system_arguments, with_defaults
-from openmm_bridge.inputs.solvents import add_solvent, solvent_name
+from openmm_bridge.inputs.solvents import DIELECTRICS, TIP3P, add_continuum, refuse_second_solvent, solvent_name
 from openmm_bridge.inputs.structure import Structure
 from openmm_bridge.inputs.templates import from_forcefield
+from openmm_bridge.inputs.water_box import in_water
 from openmm_bridge.inputs.xml_files import read_system
 
 _STIFF_BOND = 5e4  # kJ/mol/nm²: chemical bonds are stiffer, and restraints softer
@@ -143,7 +145,8 @@ def _from_xml(recipe: Recipe) -> Model:
     listing = [read_structure(recipe.folder / recipe.table.atoms)] if recipe.table.atoms else []
     structures = recipe.read(*listing)
     box = box_of(system)
-    for each in (*listing, *structures):
+    # The solute of a later structure can be put in the first one's solvent.
+    for each in (*listing, *structures[: 1 if box is not None and is_solvated(structures[0]) else None]):
         if len(each.atoms) != system.getNumParticles():
             raise InputError(f"{each.path} has {len(each.atoms)} atoms, but {path} has {system.getNumParticles()}.")
         if box is not None and each.box is not None and not np.allclose(each.box, box, atol=1e-3):
@@ -155,7 +158,7 @@ def _from_xml(recipe: Recipe) -> Model:
     # A System has no atom names. They come from a structure whose listing agrees with the System's bond lengths.
     held = _held_lengths(system)
     pairs, lengths = np.array(list(held), int).reshape(-1, 2), np.array(list(held.values()))
-    candidates = listing or structures
+    candidates = listing or [each for each in structures if shares_box(structures[0], each) or box is None]
     vectors = (separations(each.positions, pairs, each.cell if box is None else box) for each in candidates)
     strains = [abs(np.linalg.norm(each, axis=1) - lengths) for each in vectors]
     fitting = [each for each, strain in zip(candidates, strains, strict=True) if (strain <= 0.25 * lengths).all()]
@@ -193,16 +196,23 @@ def build_model(recipe: Recipe) -> Model:
     table = recipe.table
     if table.solvent is not None:
         table = table.model_copy(update={"solvent": solvent_name(table.solvent)})
+    if table.box is not None and table.solvent != TIP3P:
+        raise InputError(f'system.box is the side of a box that is built, so it needs solvent = "{TIP3P}".')
     model = _BUILDERS[table.source](replace(recipe, table=table))
     if table.solvent is not None:
+        refuse_second_solvent(model.system, table.solvent)
+    if table.solvent == TIP3P:
+        model = in_water(model, recipe.temperature)
+    elif table.solvent in DIELECTRICS:
         for system in filter(None, (model.system, model.former_system)):
-            add_solvent(system, model.topology, table.solvent)
+            add_continuum(system, model.topology, table.solvent)
     forces = model.system.getForces()
     if table.xml is None and sum(isinstance(f, openmm.GBSAOBCForce | openmm.CustomGBForce) for f in forces) > 1:
         raise InputError("[system] names two implicit solvents, whose energies would add up: keep one.")
     system, notes = prepared(model.system)
-    if model.start.box is not None and not system.usesPeriodicBoundaryConditions():
-        notes.append(f"The box (CRYST1) of {model.start.path.name} is ignored: the system is not periodic.")
+    if model.start.box is not None and (table.solvent == TIP3P or not system.usesPeriodicBoundaryConditions()):
+        reason = "another is built" if table.solvent == TIP3P else "the system is not periodic"
+        notes.append(f"The box (CRYST1) of {model.start.path.name} is ignored: {reason}.")
     if not system.usesPeriodicBoundaryConditions() and any(residue.is_water for residue in model.start.residues):
         notes.append("The water has no periodic box, so it is a droplet in vacuum.")
     former = None if model.former_system is None else prepared(model.former_system)[0]

@@ -23,6 +23,7 @@ from openmm_bridge.inputs.readers import AMBER_SUFFIXES
 from openmm_bridge.inputs.saving import InputFile, save_job, structure_text
 from openmm_bridge.inputs.schema import ANY_SOURCE, CONTINUUM, OPTION_TABLES, DynamicsTable, JobTable, VariableTable
 from openmm_bridge.inputs.selection import select
+from openmm_bridge.inputs.solvents import TIP3P, solvent_name
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.transition import Transition
 from openmm_bridge.units import positive
@@ -160,7 +161,8 @@ def under_conditions(table: dict[str, Any], temperature: str | None, solvent: st
     if temperature is not None and isinstance(dynamics := table.get("dynamics", {}), dict):
         table["dynamics"] = dynamics | {"temperature": temperature}
     if solvent is not None and isinstance(system := table.get("system"), dict):
-        table["system"] = {key: value for key, value in system.items() if key not in CONTINUUM} | {"solvent": solvent}
+        dropped = CONTINUUM if solvent_name(solvent) == TIP3P else (*CONTINUUM, "box")
+        table["system"] = {key: value for key, value in system.items() if key not in dropped} | {"solvent": solvent}
         if isinstance(files := system.get("forcefield"), list):
             table["system"]["forcefield"] = [name for name in files if not str(name).startswith("implicit/")]
     return table

@@ -12,7 +12,8 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.systems import box_of
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs.matching import match_atoms, match_handedness
-from openmm_bridge.inputs.readers import read_structure
+from openmm_bridge.inputs.readers import is_solvated, read_structure
+from openmm_bridge.inputs.rehousing import rehoused, shares_box
 from openmm_bridge.inputs.schema import SystemTable
 from openmm_bridge.inputs.structure import Structure
 from openmm_bridge.inputs.xml_files import ForceFieldFile
@@ -67,12 +68,14 @@ def aligned(
     """Each structure's positions in the order of `reference`, that order as indices in the first, and notes."""
     if mend and not periodic:
         reference, *structures = map(made_whole, (reference, *structures))
+    if periodic and is_solvated(first := structures[0]):
+        structures = [each if shares_box(first, each) else rehoused(first, each) for each in structures]
     order = match_atoms(reference, structures[0])
     start = structures[0].reordered(order)
     others = [other.reordered(match_atoms(start, other)) for other in structures[1:]]
     box = start.box if periodic else None
     for other in others:
-        if box is not None and other.box is not None and not np.allclose(box, other.box, atol=1e-3):
+        if periodic and not shares_box(start, other):
             raise InputError(
                 f"{start.path} and {other.path} have different periodic boxes. "
                 "Paths run at constant volume: equilibrate both structures in one box."

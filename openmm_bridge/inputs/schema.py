@@ -8,7 +8,7 @@ from openmm_bridge.validation import Table
 
 OPTION_TABLES = ("training", "sampling", "ensemble", "network")
 MAX_STATES = 64
-ANY_SOURCE = ("name", "origin", "solvent")  # keys of [system]
+ANY_SOURCE = ("name", "origin", "solvent", "box")  # keys of [system]
 CONTINUUM = ("implicit_solvent", "salt", "solute_dielectric", "solvent_dielectric")
 
 
@@ -35,6 +35,7 @@ class SystemTable(Table):
     atoms: str | None = None  # a structure that lists the atoms of `xml` in order
     origin: str | None = None  # what the parameters are called
     solvent: str | None = None
+    box: Measure | None = None  # the side of a cube of water that is built
     constraints: Annotated[Literal["none", "hbonds", "allbonds", "hangles"], Word] | None = None
     hydrogen_mass: Measure | None = None
     implicit_solvent: Annotated[Literal["hct", "obc1", "obc2", "gbn", "gbn2"], Word] | None = None

@@ -1,18 +1,17 @@
-"""Solvents by name, as OBC2 continua."""
+"""Solvents by name, as OBC2 continua or as a box of water."""
 
 import difflib
 
 import openmm
 from openmm import app
-from openmm.app.internal.customgbforces import GBSAOBC2Force
 
-from openmm_bridge.dynamics.systems import plain
+from openmm_bridge.dynamics.continuum import WATER_DIELECTRIC, charged_force, continuum
 from openmm_bridge.errors import InputError
 
-NONE, WATER = "none", "water"
+NONE, WATER, TIP3P = "none", "water", "tip3p"
 # Static dielectric constants near room temperature. Each solvent's first name is the one that is shown.
 _TABLE = {
-    "water h2o d2o": 78.5,
+    "water h2o d2o": WATER_DIELECTRIC,
     "dmso dimethylsulfoxide": 46.7,
     "acetonitrile mecn": 37.5,
     "dmf dimethylformamide": 36.7,
@@ -36,17 +35,15 @@ _TABLE = {
     "hexane": 1.88,
 }
 DIELECTRICS = {names.split()[0]: constant for names, constant in _TABLE.items()}
-_USUAL = {name: names.split()[0] for names in (*_TABLE, "none vacuum gas") for name in names.split()}
+_USUAL = {name: names.split()[0] for names in (*_TABLE, "none vacuum gas", TIP3P) for name in names.split()}
 
 
 def solvent_name(text: str) -> str:
     """The usual name of a solvent, whatever its case and spacing."""
     word = "".join(filter(str.isalnum, text.lower()))
-    if word == "tip3p":
-        raise InputError('No box of solvent is built: give solvated structures, or "water" for implicit water.')
     if word not in _USUAL:
         close = difflib.get_close_matches(word, _USUAL, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"The solvents are: {', '.join([NONE, *DIELECTRICS])}."
+        hint = f"Did you mean {close[0]}?" if close else f"The solvents are: {', '.join([NONE, TIP3P, *DIELECTRICS])}."
         raise InputError(f"There is no solvent {text!r}. {hint}")
     return _USUAL[word]
 
@@ -55,17 +52,12 @@ def has_implicit_solvent(system: openmm.System) -> bool:
     return any(isinstance(force, openmm.GBSAOBCForce | openmm.CustomGBForce) for force in system.getForces())
 
 
-def add_solvent(system: openmm.System, topology: app.Topology, name: str) -> None:
-    """Only water gets the surface term, which stands for its hydrophobic effect."""
+def refuse_second_solvent(system: openmm.System, name: str) -> None:
     if has_implicit_solvent(system) or system.usesPeriodicBoundaryConditions():
         raise InputError(f"The system has a solvent of its own, so it cannot be put in {name!r}.")
-    if name == NONE:
-        return
-    nonbonded = [force for force in system.getForces() if isinstance(force, openmm.NonbondedForce)]
-    if len(nonbonded) != 1 or nonbonded[0].getNonbondedMethod() != openmm.NonbondedForce.NoCutoff:
+
+
+def add_continuum(system: openmm.System, topology: app.Topology, name: str) -> None:
+    if (charges := charged_force(system)) is None:
         raise InputError(f"The solvent {name!r} needs the charges of one NonbondedForce, without a cutoff.")
-    force = GBSAOBC2Force(solventDielectric=DIELECTRICS[name], SA="ACE" if name == WATER else None)
-    for index, (radius, screening) in enumerate(GBSAOBC2Force.getStandardParameters(topology)):
-        force.addParticle([plain(nonbonded[0].getParticleParameters(index))[0], radius, screening])
-    force.finalize()
-    system.addForce(force)
+    system.addForce(continuum(charges, topology, DIELECTRICS[name]))

@@ -23,8 +23,11 @@ def _measure(variable: Variable, value: float) -> str:
     return f"{np.degrees(value):.6g} deg" if variable.unit == unit.radian else f"{value:.6g} nm"
 
 
-def job_of(transition: Transition, about: About) -> Job:
-    """The job of a transition whose variables are of the kinds that a job file has. `about` is its system's."""
+def job_of(transition: Transition, about: About, solvent: str | None = None) -> Job:
+    """The job of a transition whose variables are of the kinds that a job file has. `about` is its system's.
+
+    A `solvent` takes the place of the one that it has by name.
+    """
     bath, variables = transition.bath, transition.space.variables
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -48,8 +51,8 @@ def job_of(transition: Transition, about: About) -> Job:
             }
         names = {"name": about.name, "origin": about.force_field}
         system = copy.deepcopy(transition.system)
-        if solvent := about.model.table.solvent:
-            names["solvent"] = solvent
+        if (own := about.model.table.solvent) and transition.box is None:
+            names["solvent"] = solvent or own
             if has_implicit_solvent(system):
                 system.removeForce(system.getNumForces() - 1)  # a solvent by name is the last to be added
         Path(scratch, "system.xml").write_text(openmm.XmlSerializer.serialize(system), encoding="utf-8")

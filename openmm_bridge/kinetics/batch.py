@@ -21,6 +21,7 @@ from openmm_bridge.kinetics.plan import Plan, explore
 from openmm_bridge.kinetics.shooting import BACKWARD, FORWARD, Shots
 from openmm_bridge.kinetics.surface import histograms
 from openmm_bridge.molecular_system import OUTSIDE
+from openmm_bridge.paths import stored_paths
 from openmm_bridge.store import Record, nest, part
 from openmm_bridge.transition import END, START
 
@@ -139,6 +140,6 @@ def run_batch(plan: Plan, stream: Stream, rng: np.random.Generator) -> Record:
     )
     return {
         **nest("batch", batch.to_record()),
-        **nest("paths", shots.paths(stored, transition).to_record()),
+        **stored_paths(shots.paths(stored, transition), transition, plan.keep_solvent),
         **nest("stream", Stream(done.replicas, last_seen).to_record()),
     }

@@ -24,6 +24,8 @@ SHORTEST, LONGEST = 1.0, 400.0  # ps, of c
 MOST_OF_WAIT = 0.25  # of 1/k, that c may take up
 STILL_BURSTING = 0.02  # of the survivors: if so many more than k predicts return in the second half of c, it doubles
 FEWEST_RUNS, MOST_RUNS = 256, 4096
+SOLVENT_RUNS = 64  # in a box, where each is costly
+SOLVENT_COOLING, SOLVENT_LONGEST = 2.0, 32.0  # ps, of c there: a liquid takes up the heat at once
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,15 @@ def clustering(
         times = np.where(ends.labels == target, ends.lengths * transition.frame_interval, np.inf)
         return Returns(times, followed, groups)
 
-    returns = draw(FEWEST_RUNS, min(max(COOLING / transition.bath.friction, SHORTEST), longest))
+    fewest, most, first = FEWEST_RUNS, MOST_RUNS, max(COOLING / transition.bath.friction, SHORTEST)
+    if transition.in_solvent:
+        fewest = most = SOLVENT_RUNS
+        first, longest = SOLVENT_COOLING, min(longest, SOLVENT_LONGEST)
+    returns = draw(fewest, min(first, longest))
     while np.isinf(returns.times).any() and 2 * returns.followed <= longest and returns.still_bursting(rate.value):
-        returns = draw(FEWEST_RUNS, 2 * returns.followed)
+        returns = draw(fewest, 2 * returns.followed)
     returned = np.isfinite(returns.times).mean()
-    wanted = min(returned / max(1 - returned, 1e-3) / (precision / 2) ** 2, MOST_RUNS)
-    if wanted > FEWEST_RUNS:
+    wanted = min(returned / max(1 - returned, 1e-3) / (precision / 2) ** 2, most)
+    if wanted > fewest:
         returns = draw(round(wanted), returns.followed)
     return returns.clustering(rate)

@@ -68,8 +68,9 @@ class PathEnsemble(StoredPaths[Transition]):
     def transition_states(self, count: int = 10) -> list[Array]:
         """For each channel, up to `count` frames of different paths with a committor between 0.4 and 0.6."""
         found: list[list[Array]] = [[] for _ in self.channels]
-        channels = iter(self.channel_of)
-        for batch in self.batches():
+        whole = self.with_solvent()
+        channels = iter(self.channel_of[whole.rows])
+        for batch in whole.batches():
             offsets = np.abs(self.committor(batch.x) - 0.5)
             for first, length, channel in zip(batch.first_frames, batch.n_frames, channels, strict=False):
                 best = first + offsets[first : first + length].argmin()

@@ -60,8 +60,21 @@ class Pilot:
         rng: np.random.Generator,
         workplace: Workplace,
     ) -> None:
-        self.transition, self.workplace, self._rounds = transition, workplace, 0
+        self.transition, self.settings, self.rng, self.workplace = transition, settings, rng, workplace
+        self._rounds = 0
         workplace.progress(LABEL, 0, MAX_FITS, "")
+        self._begin(seeds, prior)
+
+    def _try(self, bias: Bias, moves: Moves, streams: list[Replicas], values: Array) -> None:
+        """Make the first plan. The `values` of some frames set the scale of the committor's inputs."""
+        transition, settings = self.transition, self.settings
+        guess = ReactionCoordinate.guess(bias.space, transition.structures, transition.limited)
+        max_frames = settings.max_frames or USUAL_FRAMES
+        plan = Plan(bias, moves, Pace(), settings.cycles, Aim(), max_frames, keep_solvent=settings.keep_solvent)
+        self.trials = Trials(plan, streams, Committor(guess, values, self.rng), settings, self.rng, self.workplace)
+
+    def _begin(self, seeds: Array, prior: Prior | None) -> None:
+        transition, settings, rng, workplace = self.transition, self.settings, self.rng, self.workplace
         moves, count = Moves(transition), settings.streams * settings.walkers
         frames = spread_frames(transition, moves, seeds, max(count, MOST_SHOTS), rng)
         at_rest = [settle(transition, moves, state, count // 8, rng) for state in (START, END)]
@@ -74,9 +87,7 @@ class Pilot:
         first = Bias(transition, learned or guess, prior.heights if prior else None)
         climbs = range(STEADY_ROUNDS if prior else MIN_ROUNDS, MAX_CLIMBS)
         bias, streams = climb(first, moves, streams, rng, climbs, workplace)
-
-        plan = Plan(bias, moves, Pace(), settings.cycles, Aim(), settings.max_frames or USUAL_FRAMES)
-        self.trials = Trials(plan, streams, Committor(guess, space.values(frames.x), rng), settings, rng, workplace)
+        self._try(bias, moves, streams, space.values(frames.x))
         self.trials.shoot_from(frames[:FEWEST_SHOTS])
         self.trials.shoot_from(frames[FEWEST_SHOTS : self.trials.shots_for_a_fit])
 
@@ -161,13 +172,12 @@ class Pilot:
             trial = self._even_out()
         if may_heat and (hot or trial.passage_time > STUCK_PASSAGE or not trial.reactive.any()):
             self._temper(MOST_HEAT if hot else heating(self.trials.plan.bias.barrier))
-        plan = self._finished(self.trials.run(0.5))
-        self.workplace.progress(LABEL, 1, 1, "")
-        return plan, self.trials.streams
+        return self._finished(self.trials.run(0.5)), self.trials.streams
 
     def _finished(self, trial: Trial) -> Plan:
         """The plan, with what half a batch under it says about storing paths."""
         plan, streams = self.trials.plan, self.trials.streams
+        self.workplace.progress(LABEL, 1, 1, "")
         if not trial.reactive.any() and len(trial.reactive) < 1 / CROSSING and plan.cycles < EnsembleSettings().cycles:
             raise NotConvergedError("Too few shots were made. Raise walkers or cycles in [ensemble].")
         if not trial.reactive.any():

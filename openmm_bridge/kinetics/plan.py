@@ -17,7 +17,7 @@ from openmm_bridge.kinetics.shooting import Score, Shots, shoot
 from openmm_bridge.molecular_system import OUTSIDE
 from openmm_bridge.store import Record, as_text, from_text, nest, part
 from openmm_bridge.transition import Transition
-from openmm_bridge.variables.kinds import Distance, Torsion
+from openmm_bridge.variables.descriptors import descriptor_data, descriptor_from
 from openmm_bridge.variables.space import Space
 
 SPREAD_SHARE = 0.15  # of the shots ignore the committor: they correct it, and find what it does not know of
@@ -69,6 +69,7 @@ class Plan:
     stride: int = 0  # frames between those that are stored
     cap: float = np.inf  # a path of this weight or more is always stored
     symmetric: bool = False  # whether a symmetry of the molecule exchanges the two states
+    keep_solvent: bool = True  # in every stored path
 
     @property
     def transition(self) -> Transition:
@@ -86,14 +87,15 @@ class Plan:
 
     def to_record(self) -> Record:
         added = self.bias.space.variables[len(known_variables(self.transition)) :]
-        about = {name: getattr(self, name) for name in ("cycles", "max_frames", "stride", "cap", "symmetric")}
-        about |= {"pace": asdict(self.pace), "aim": asdict(self.aim), "added": [(v.name, v.atoms) for v in added]}
+        plain = "cycles", "max_frames", "stride", "cap", "symmetric", "keep_solvent"
+        about = {name: getattr(self, name) for name in plain}
+        about |= {"pace": asdict(self.pace), "aim": asdict(self.aim), "added": list(map(descriptor_data, added))}
         return {"about": as_text(about), **nest("bias", self.bias.to_record())}
 
     @classmethod
     def from_record(cls, record: Record, transition: Transition) -> "Plan":
         about = from_text(record["about"])
-        added = [(Torsion if len(atoms) == 4 else Distance)(name, atoms) for name, atoms in about.pop("added")]
+        added = [descriptor_from(*data) for data in about.pop("added")]
         space = Space([*known_variables(transition), *added], transition.box)
         bias = Bias.from_record(part("bias", record), transition, space)
         return cls(bias, Moves(transition), pace=Pace(**about.pop("pace")), aim=Aim(**about.pop("aim")), **about)

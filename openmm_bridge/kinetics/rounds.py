@@ -12,6 +12,7 @@ from openmm_bridge.kinetics.outlook import PATIENCE, mixes_slowly, out_of_reach
 from openmm_bridge.kinetics.pilot import Pilot
 from openmm_bridge.kinetics.plan import Plan
 from openmm_bridge.kinetics.seeding import Prior
+from openmm_bridge.kinetics.solvent_pilot import SolventPilot
 from openmm_bridge.kinetics.streams import batch_names, stored_round
 from openmm_bridge.kinetics.tally import MIN_ROUNDS, Tally
 from openmm_bridge.settings import EnsembleSettings
@@ -147,7 +148,8 @@ def run_rounds(
     def attempt(folder: str, hot: bool) -> Run:
         if f"{folder}/pilot" not in workplace.store:
             with single_threaded_torch():
-                pilot = Pilot(transition, seeds, prior, settings, generator(seed, "pilot", int(hot)), workplace)
+                kind = SolventPilot if transition.in_solvent else Pilot
+                pilot = kind(transition, seeds, prior, settings, generator(seed, "pilot", int(hot)), workplace)
                 plan, streams = pilot.prepare(hot)
             record = nest("plan", plan.to_record())
             for index, replicas in enumerate(streams):

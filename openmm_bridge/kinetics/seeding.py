@@ -9,7 +9,7 @@ from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.walkers import Replicas
 from openmm_bridge.transition import END, Transition
-from openmm_bridge.variables.descriptors import close_contacts, molecular_torsions
+from openmm_bridge.variables.descriptors import close_contacts, molecular_torsions, solvent_shells
 from openmm_bridge.variables.kinds import Variable
 from openmm_bridge.variables.reaction import ReactionCoordinate
 from openmm_bridge.variables.space import Space
@@ -47,7 +47,8 @@ def known_variables(transition: Transition) -> list[Variable]:
 
 
 def descriptors(transition: Transition, frames: Replicas) -> Space:
-    """All that the committor reads: the known variables, the molecule's other torsions, and close contacts."""
-    own, molecule = known_variables(transition), transition.molecule
+    """All that the committor reads: the known variables, the molecule's other torsions, close contacts, and solvent."""
+    own, molecule, box = known_variables(transition), transition.molecule, transition.box
     contacts = close_contacts(molecule, transition.structures, frames.x[:CONTACT_FRAMES])
-    return Space([*own, *molecular_torsions(molecule, own), *contacts], transition.box)
+    shells = [] if box is None else solvent_shells(molecule, own, transition.solvent, frames.x[:CONTACT_FRAMES], box)
+    return Space([*own, *molecular_torsions(molecule, own), *contacts, *shells], box)

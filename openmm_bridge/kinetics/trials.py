@@ -21,7 +21,7 @@ from openmm_bridge.transition import END, START
 from openmm_bridge.variables.reaction import ReactionCoordinate
 from openmm_bridge.workers import Workplace
 
-FEWEST_SHOTS, MOST_SHOTS = 128, 2000  # for one fit of the committor
+FEWEST_SHOTS, MOST_SHOTS, MOST_IN_SOLVENT = 128, 2000, 256  # for one fit of the committor
 STATE_FRAMES = 4096  # of a walk, from which a fit takes those in the states
 MARGINS = (4.0, 30.0)  # the least and the most logit that a fit asks of the states
 MARGIN_SHARE = 0.6  # of the barrier. A basin's true logit is about the whole of it
@@ -77,7 +77,8 @@ class Trials:
     def shots_for_a_fit(self) -> int:
         """As many as take the time of a usual round's walk."""
         frames = self.settings.streams * self.settings.walkers * self.settings.cycles * Pace().frames
-        return int(np.clip(frames / self._shot_frames, FEWEST_SHOTS, MOST_SHOTS))
+        most = MOST_IN_SOLVENT if self.transition.in_solvent else MOST_SHOTS
+        return int(np.clip(frames / self._shot_frames, FEWEST_SHOTS, most))
 
     def shoot_from(self, frames: Replicas) -> None:
         """Teach the committor where shots from these frames end."""
@@ -143,6 +144,13 @@ class Trials:
         """Have the next round that teaches shoot from any frame outside the states."""
         floor, quota = self._teaching(share)
         self.plan = replace(self.plan, aim=Aim(floor=floor, quota=quota))
+
+    def aim_at_barrier(self, done: Walk, share: float) -> None:
+        """Have the next round take a few shots from the barrier, of which the walk `done` tells the frames."""
+        place, frames = self.plan.bias.place(done.frames), sum(map(len, self.streams)) * self._cycles(share)
+        occupancy = np.full(len(done.frames), 1 / len(done.frames))
+        quota = FEWEST_SHOTS // 2 // len(self.streams) + 1
+        self.plan = replace(self.plan, aim=Aim.at(place, occupancy, FEWEST_SHOTS / frames, quota))
 
     def teach(self, share: float) -> Trial:
         """Run a round, fit the committor again, and stand the bias on it."""

@@ -11,9 +11,11 @@ import numpy as np
 from openmm_bridge.arrays import generator
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths, sample
+from openmm_bridge.control.solvent import carried_over
 from openmm_bridge.control.training import fit_control, torch_device
 from openmm_bridge.cores import limited_to
 from openmm_bridge.errors import NotConvergedError
+from openmm_bridge.implicit import in_continuum
 from openmm_bridge.kinetics.bursts import COOLING, LONGEST, clustering
 from openmm_bridge.kinetics.ensemble import PathEnsemble, sample_ensemble
 from openmm_bridge.kinetics.estimators import Estimate, Rate, free_energy
@@ -31,6 +33,7 @@ from openmm_bridge.network.separation import MARGIN, holding, roles_for, rough_w
 from openmm_bridge.network.survey import Survey, survey_motions
 from openmm_bridge.network.tally import Microstates
 from openmm_bridge.network.whole import WholeNetwork, edge_effort, lumped, threshold_in_ps
+from openmm_bridge.paths import StoredPaths
 from openmm_bridge.settings import EnsembleSettings, TrainingSettings
 from openmm_bridge.transition import END, START, Transition
 from openmm_bridge.workers import Workplace
@@ -38,6 +41,9 @@ from openmm_bridge.workers import Workplace
 CONTROL_MARGIN = 0.3  # a control rather holds a motion in doubt: its paths then begin where the structure is
 SPARE = 1.15  # first legs, against as many as should give the paths that are asked for
 ENTRIES = 2000  # paths whose ends are followed further, at most
+IMPLICIT = "in implicit solvent"
+ROUGH = EnsembleSettings(n_paths=100, precision=0.15)  # there, for a solute of a box
+MOST_CLUSTERING = 1.5  # by other motions there. With more, only a network in the box could tell the wait
 
 
 @dataclass(frozen=True)
@@ -73,26 +79,38 @@ def train(
     """
     settings, workplace = settings or TrainingSettings(), workplace or Workplace()
     torch_device(settings.device)
+    if implicit := in_continuum(transition):
+        learned = train(
+            implicit, settings, seed=seed, workplace=workplace.within(IMPLICIT), check_horizon=check_horizon
+        )
+        return carried_over(learned, transition, seed, workplace)
     if transition.holds is None:
         with limited_to(workplace.threads):
             survey = survey_motions(transition, seed, workplace)
         transition = holding(survey, transition, roles_for(survey, rough_wait(survey), CONTROL_MARGIN).held)
-    return fit_control(transition, settings, seed, workplace, check_horizon)
+    return fit_control(transition, settings.sized(transition.in_solvent), seed, workplace, check_horizon)
 
 
-def needs_control(transition: Transition, survey: Survey) -> bool:
+def needs_control(transition: Transition, seed: int, workplace: Workplace, survey: Survey | None = None) -> bool:
     """Whether only controlled paths can lead the exact ensemble's walkers from one state to the other.
 
     They need none if the survey's walkers have climbed each variable that defines a state.
     """
+    if implicit := in_continuum(transition):
+        return needs_control(implicit, seed, workplace.within(IMPLICIT))
+    if transition.in_solvent:  # its pilot climbs by itself
+        return not transition.space.compiled
+    if not transition.engine.is_quick:  # its survey has too few walkers to start from
+        return True
+    survey = survey or survey_motions(transition, seed, workplace)
     climbed = {site for profile in survey.profiles for site in transition.sites(profile.motion.variable)}
     return not all(transition.sites(transition.space.variables[column]) & climbed for column in transition.limited)
 
 
 def _with_bursts(paths: PathEnsemble, longest: float, precision: float, seed: int) -> PathEnsemble:
     """The ensemble with the clustering of its transitions, as far as that shows within `longest` ps."""
-    transition, firsts, lasts = paths.transition, [], []
-    for batch in paths.batches():
+    transition, whole, firsts, lasts = paths.transition, paths.with_solvent(), [], []
+    for batch in whole.batches():
         firsts.append((batch.x[batch.first_frames], batch.v[batch.first_frames]))
         lasts.append((batch.x[batch.last_frames], batch.v[batch.last_frames]))
         if sum(len(x) for x, _ in lasts) > ENTRIES:
@@ -103,7 +121,7 @@ def _with_bursts(paths: PathEnsemble, longest: float, precision: float, seed: in
         rng, per_ps = generator(seed, "bursts", target), Estimate(rate.per_second, rate.standard_error).times(1e-12)
         return replace(rate, clustering=clustering(transition, entries, target, per_ps, precision, longest, rng))
 
-    groups = paths.groups[: len(first_x)]
+    groups = paths.groups[whole.rows[: len(first_x)]]
     into_start, into_end = (first_x, transition.engine.reverse(first_x, first_v), groups), (last_x, last_v, groups)
     forward, reverse = clustered(paths.rate, into_start, END), clustered(paths.reverse_rate, into_end, START)
     return replace(paths, rate=forward, reverse_rate=reverse)
@@ -189,6 +207,46 @@ def _question(transition: Transition, states: Microstates) -> Finding:
     return Finding(rate.mean_wait, edge_effort(lumping.kinetics))
 
 
+def _learned_implicitly(implicit: Transition, seed: int, workplace: Workplace) -> Ensemble:
+    control = train(implicit, seed=seed, workplace=workplace) if needs_control(implicit, seed, workplace) else None
+    learned = exact_ensemble(implicit, control, ROUGH, seed=seed, workplace=workplace)
+    if learned.network and (not learned.history or learned.rate.clustering.value > MOST_CLUSTERING):
+        names = ", ".join(state.name for state in learned.network.states[:6])
+        raise NotConvergedError(
+            f"In implicit solvent, the wait depends on further states ({names}), and no network is sampled in a box. "
+            "Give a job for one step between two of them, with the others' ranges as avoid in [transition]."
+        )
+    return learned
+
+
+def _in_solvent(
+    transition: Transition,
+    earlier: StoredPaths[Transition] | None,
+    settings: EnsembleSettings,
+    seed: int,
+    workplace: Workplace,
+) -> Ensemble:
+    """Implicit solvent tells what is held and stirred, and gives the first bias. The paths and rates are the box's."""
+    seeds, prior, learned = transition.structures[:0], None, None
+    if implicit := in_continuum(transition):
+        learned = _learned_implicitly(implicit, seed, workplace.within(IMPLICIT))
+        transition = transition.holding(learned.transition.holds or (), learned.transition.stirred)
+        prior = learned.prior_for(transition)
+    elif isinstance(earlier, ControlledPaths):
+        seeds = earlier.with_solvent().first_batch().x
+    paths = sample_ensemble(transition, seeds, prior, settings, seed, workplace)
+    paths = _with_bursts(paths, LONGEST, settings.precision, seed)
+    if learned is None or learned.network is None:
+        return Ensemble(**vars(paths), held=learned.held if learned else [])
+    # What other motions add to the wait is known only from implicit solvent, so it is as uncertain as it is large.
+    slower = learned.rate.clustering, learned.reverse_rate.clustering
+    forward, reverse = (
+        replace(rate, clustering=rate.clustering.times(Estimate(1.0, abs(factor.value - 1))))
+        for rate, factor in zip((paths.rate, paths.reverse_rate), slower, strict=True)
+    )
+    return Ensemble(**vars(replace(paths, rate=forward, reverse_rate=reverse)), held=learned.held)
+
+
 def exact_ensemble(
     transition: Transition,
     control: Control | ControlledPaths | Ensemble | None = None,
@@ -204,11 +262,13 @@ def exact_ensemble(
     If there is a network, its wells that interconvert faster than the time `slower_than` are shown as one state.
     Raises NotConvergedError, saying what to change, if the run's own checks do not support a result.
     """
-    settings, workplace = settings or EnsembleSettings(), workplace or Workplace()
+    settings, workplace = (settings or EnsembleSettings()).sized(transition.in_solvent), workplace or Workplace()
     threshold = threshold_in_ps(slower_than) or SHORTEST
     if isinstance(control, Control):
         control = sample(transition, control, min(256, settings.walkers), seed=seed, workplace=workplace)
     with limited_to(workplace.threads):
+        if transition.in_solvent:
+            return _in_solvent(transition, control, settings, seed, workplace)
         survey = survey_motions(transition, seed, workplace)
         work, question = _Work(survey, control, settings, seed, workplace), partial(_question, transition)
         roles, earlier = roles_for(survey, rough_wait(survey), MARGIN), None

@@ -14,26 +14,26 @@ from openmm_bridge.control.rate import controlled_rate
 from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files.capacity import check_fit
-from openmm_bridge.files.folder import NETWORK, SLOWEST, SUMMARY, TRAILS, RunFolder
+from openmm_bridge.files.folder import NETWORK, SLOWEST, SOLVATED, SUMMARY, TRAILS, RunFolder
 from openmm_bridge.files.joined import JoinedStore
 from openmm_bridge.files.network import remove_network, write_network
 from openmm_bridge.files.trajectories import write_paths, write_structures
+from openmm_bridge.implicit import in_box, in_continuum
 from openmm_bridge.inputs.job import Job, load_job
 from openmm_bridge.inputs.writing import job_of
 from openmm_bridge.kinetics.checks import EnsembleNotConvergedError
 from openmm_bridge.network.change import change_of
-from openmm_bridge.network.survey import survey_motions
-from openmm_bridge.network.two_states import Ensemble, exact_ensemble, needs_control, slowest_ensemble, train
+from openmm_bridge.network.two_states import IMPLICIT, Ensemble, exact_ensemble, needs_control, slowest_ensemble, train
 from openmm_bridge.network.whole import WholeNetwork, whole_network
 from openmm_bridge.pipeline import resources, summary
 from openmm_bridge.pipeline.series import measure_series
-from openmm_bridge.settings import StageSettings
+from openmm_bridge.settings import EnsembleSettings, StageSettings
 from openmm_bridge.store import atomic, is_whole, nest, write_record
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
 USEFUL_HITS = 0.8
-_ENSEMBLE_FILES = ("paths.h5", "paths.csv", "free_energy.npz", "transition_states_*.pdb")
+_ENSEMBLE_FILES = ("paths.h5", "paths.csv", f"paths{SOLVATED}.*", "free_energy.npz", "transition_states_*.pdb")
 
 
 def _no_rate(error: NotConvergedError) -> dict[str, Any]:
@@ -76,20 +76,28 @@ class MolecularRun:
         check_fit(need, self.folder.path)
 
     def network(self) -> WholeNetwork | None:
+        """In a box, it is that of implicit solvent, and serves to choose the slowest process."""
+        system, settings, workplace = self.system, self.settings.ensemble, self.workplace
+        if implicit := in_continuum(system):
+            system, settings, workplace = implicit, EnsembleSettings(), workplace.within(IMPLICIT)
         try:
-            self.whole = whole_network(self.system, self.slower_than, self.settings.ensemble, self.seed, self.workplace)
+            self.whole = whole_network(system, self.slower_than, settings, self.seed, workplace)
         except NotConvergedError as error:
             self._record("network", [str(error)], job=summary.of_system(self.system), network=None, **_no_rate(error))
             remove_network(self.folder.path / NETWORK)
             return None
         network = self.whole.network
         write_network(self.folder.path / NETWORK, network)
-        sections = {"network": summary.of_network(network), "held": [asdict(motion) for motion in network.held]}
+        sections = {"network": self._of_network(), "held": [asdict(motion) for motion in network.held]}
         first = {"job": summary.of_system(self.system), "checks": summary.of_checks(network.checks)}
         self._record(
             "network", [], **(sections if {"training", "ensemble"} & set(self.folder.summary) else sections | first)
         )
         return self.whole
+
+    def _of_network(self) -> dict[str, Any]:
+        assert self.whole
+        return summary.of_network(self.whole.network) | ({"implicit": True} if self.system.in_solvent else {})
 
     def slowest(self, whole: WholeNetwork) -> Transition | None:
         """The network's slowest process. It is chosen once, since the control and the paths belong to it."""
@@ -97,7 +105,11 @@ class MolecularRun:
         if step is None:
             return None
         if self.folder.earlier(SLOWEST, None) is None or not (folder / "job.toml").exists():
-            job_of(whole.transition_of(step), self.about).save(folder)
+            asked, own = whole.transition_of(step), self.system
+            if own.in_solvent:
+                asked = asked.with_physics(own.system, own.topology, in_box(own, asked.structures), own.bath)
+                asked.engine_choice, asked.platform = own.engine_choice, own.platform
+            job_of(asked, self.about).save(folder)
         transition = load_job(folder / "job.toml").transition
         if self.folder.earlier(SLOWEST, transition.fingerprint()) != transition.fingerprint():
             raise InputError(f"{folder} is no longer the job that was run there. Undo the changes to it.")
@@ -165,15 +177,12 @@ class MolecularRun:
             self.say(f"The exact paths are computed afresh. Those of the earlier release are kept in {kept}.")
 
     def needs_control(self, transition: Transition) -> bool:
-        if not transition.engine.is_quick:  # its survey has too few walkers to start from
-            return True
-        survey = self.whole.survey if self.whole else survey_motions(transition, self.seed, self.workplace)
-        return needs_control(transition, survey)
+        return needs_control(transition, self.seed, self.workplace, self.whole.survey if self.whole else None)
 
     def exact(self, transition: Transition, controlled: ControlledPaths | None = None) -> Ensemble:
         """Compute the ensemble. It writes to the store alone, so it may run beside other stages."""
         settings, seed, workplace = self.settings.ensemble, self.seed, self.workplace
-        if self.whole:
+        if self.whole and not transition.in_solvent:
             return slowest_ensemble(self.whole, transition, controlled, settings, seed, workplace)
         slower_than = self.slower_than and self.slower_than * unit.picosecond
         return exact_ensemble(transition, controlled, settings, slower_than=slower_than, seed=seed, workplace=workplace)
@@ -210,6 +219,7 @@ class MolecularRun:
             write_network(path / NETWORK, ensemble.network)
         self.folder.remember(paths=settings.n_paths, precision=settings.precision)
         sections = _question(transition) | summary.of_ensemble(ensemble)
+        sections |= {"network": self._of_network()} if self.whole else {}
         self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **sections)
         return ensemble
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,12 +23,8 @@ def _rate_at(
 ) -> Rate:
     """The first temperature's paths seed the walkers, and its committor and free energies are the first bias."""
     transition = load_job(job, temperature=f"{kelvin!r} K").transition
-
-    def progress(task: str, done: int, total: int, remark: str) -> None:
-        workplace.progress(f"{task} at {kelvin:g} K", done, total, remark)
-
     few = settings.model_copy(update={"n_paths": min(PATHS, settings.n_paths), "max_batches": settings.budget})
-    return exact_ensemble(transition, first, few, seed=seed, workplace=replace(workplace, progress=progress)).rate
+    return exact_ensemble(transition, first, few, seed=seed, workplace=workplace.within(f"at {kelvin:g} K")).rate
 
 
 def measure_series(

@@ -48,6 +48,7 @@ class Request:
     control: Path | None = None  # a saved control to use in place of training
     slower_than: str | None = None  # such as "40 ps": wells that interconvert faster are one state of a network
     further_temperatures: Sequence[str] = ()  # such as "350 K": with the job's own, they make a series
+    keep_solvent: bool = False  # whether every path in a box keeps its solvent
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -79,14 +80,18 @@ def _seed(request: Request, folder: RunFolder) -> int:
 
 def _settings(job: Job, request: Request, folder: RunFolder) -> StageSettings:
     """The job's settings with the request on top. A run only ever grows, so nothing that it made is dropped."""
-    settings = StageSettings.from_tables(job.options)
-    sampling, ensemble = settings.sampling, settings.ensemble
+    given = StageSettings.from_tables(job.options)
+    # Format version 1 drew its controlled paths in a box as it did anywhere else.
+    is_former = 1 in (folder.manifest.get("format_version"), folder.manifest.get("first_format_version"))
+    settings = given.sized(job.system.in_solvent)
+    sampling, ensemble = given.sampling if is_former else settings.sampling, settings.ensemble
     controlled_paths = max(request.controlled_paths or sampling.n_paths, folder.earlier("controlled_paths", 0))
     paths = max(request.paths or ensemble.n_paths, folder.earlier("paths", 0))
     precision = min(request.precision or ensemble.precision, folder.earlier("precision", np.inf))
-    tables = settings.model_dump()
-    tables["sampling"] |= {"n_paths": controlled_paths}
-    tables["ensemble"] |= {"n_paths": paths, "precision": precision}
+    solvent = {"keep_solvent": True} if request.keep_solvent or folder.earlier("keep_solvent", False) else {}
+    tables = given.model_dump(exclude_unset=True)  # training sizes itself
+    tables["sampling"] = sampling.model_dump() | {"n_paths": controlled_paths} | solvent
+    tables["ensemble"] = ensemble.model_dump() | {"n_paths": paths, "precision": precision} | solvent
     return StageSettings.from_tables(tables)
 
 
@@ -129,7 +134,9 @@ def _identity(job: Job, settings: StageSettings, request: Request, folder: RunFo
         "job": job.system.fingerprint(),
         "seed": _seed(request, folder),
         "[training] table": _training_identity(job, settings),
-        "[sampling] table": settings.sampling.model_dump(exclude={"n_paths", "own_rate"}, exclude_defaults=True),
+        "[sampling] table": StageSettings.from_tables(job.options).sampling.model_dump(
+            exclude={"n_paths", "own_rate", "keep_solvent"}, exclude_defaults=True
+        ),
     }
     has_control = is_whole(folder.path / "control.npz")
     if request.control:
@@ -179,8 +186,11 @@ def _run_molecule(
         torch_device(settings.training.device)
     with folder.claimed(identity):
         _save_job(job, folder, say)
-        folder.remember(slower_than_ps=slower_than)
-        write_structures(folder.path / "topology.pdb", system, system.structures[:1])
+        folder.remember(slower_than_ps=slower_than, **({"keep_solvent": True} if request.keep_solvent else {}))
+        whole_frames = settings.ensemble.keep_solvent or settings.sampling.keep_solvent or not system.in_solvent
+        write_structures(
+            folder.path / "topology.pdb", system, system.structures[:1, : None if whole_frames else system.n_leading]
+        )
         say(f"Engine: {system.engine.name}; {system.engine.reason}")
         if not folder.summary["seconds"]:
             say(resources.time_line(system, settings, system.engine, stages, workplace.threads, horizon))

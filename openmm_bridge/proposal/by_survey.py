@@ -21,8 +21,11 @@ from openmm_bridge.variables.space import State
 from openmm_bridge.workers import Workplace
 
 
-def job_by_survey(paths: Sequence[Path], undecided: UndecidedError, seed: int) -> Job:
-    """Between the conformers in which the structures typically settle, by the slowest motion in which those differ."""
+def job_by_survey(paths: Sequence[Path], undecided: UndecidedError, seed: int, solvent: str | None = None) -> Job:
+    """Between the conformers in which the structures typically settle, by the slowest motion in which those differ.
+
+    A `solvent` takes the place of the one in which they settled.
+    """
     runs = undecided.runs
     model, structures = runs.pair.model, np.array([relaxed(runs, n) for n in range(2)])
     first, kelvin = [State(paths[0].stem, structures[0])], runs.bath.temperature * unit.kelvin
@@ -37,7 +40,7 @@ def job_by_survey(paths: Sequence[Path], undecided: UndecidedError, seed: int) -
         )
     slowest = max(times, key=times.__getitem__)
     partition = Partition(system, [Factor.of_motion(survey, slowest)])
-    job = job_of(partition.transition(0, wells[slowest].tolist(), structures, []), About(model))
+    job = job_of(partition.transition(0, wells[slowest].tolist(), structures, []), About(model), solvent)
     others = [profile.motion.name for profile, time in times.items() if time and profile is not slowest]
     account = (
         f"{paths[0]} and {paths[1]} can each settle in several conformers. The job holds a typical one of each, and "

@@ -16,6 +16,7 @@ from openmm_bridge.inputs.model import Recipe
 from openmm_bridge.inputs.readers import MOLECULE_SUFFIXES, read_structure, text_of
 from openmm_bridge.inputs.schema import DynamicsTable, SystemTable
 from openmm_bridge.inputs.selection import label_of
+from openmm_bridge.inputs.solvents import NONE, TIP3P, WATER, solvent_name
 from openmm_bridge.proposal import wording
 from openmm_bridge.proposal.by_survey import job_by_survey
 from openmm_bridge.proposal.homes import home_angles
@@ -119,7 +120,9 @@ def _title(path: Path) -> str | None:
 
 def _between(paths: Sequence[Path], physics: dict[str, Any], seed: int, scratch: Path) -> Job:
     dynamics = validated(DynamicsTable, physics["dynamics"], "The dynamics")
-    system, kelvin = validated(SystemTable, physics["system"], "The system"), temperature_of(dynamics)
+    in_box = solvent_name(physics["system"].get("solvent", NONE)) == TIP3P  # its states are chosen in implicit water
+    table = physics["system"] | ({"solvent": WATER} if in_box else {})
+    system, kelvin = validated(SystemTable, table, "The system"), temperature_of(dynamics)
     names = [stem_of(path) for path in paths] if stem_of(paths[0]) != stem_of(paths[1]) else ["start", "end"]
 
     def simulate(files: Sequence[Path]) -> Runs | None:
@@ -129,7 +132,7 @@ def _between(paths: Sequence[Path], physics: dict[str, Any], seed: int, scratch:
     try:
         choice = _choose(paths, simulate, scratch)
     except wording.UndecidedError as undecided:
-        return job_by_survey(paths, undecided, seed)
+        return job_by_survey(paths, undecided, seed, TIP3P if in_box else None)
     homes = home_angles(choice.slow, choice.runs)
     symmetry = find_symmetry(homes, choice.runs)
     job = parse_job(physics | _question(choice, names, state_ranges(homes, symmetry)), Path("job.toml"))

@@ -118,7 +118,7 @@ class Runs:
         self.engine, self.rng = make_engine(system, structures[0], self.bath), generator(seed, "propose")
         # The size of the work depends on the system alone, so that a seed repeats.
         small = structures.shape[1] <= 60
-        self.replicas, self.time = (32 if small else 16, 20.0) if self.engine.is_quick else (6, 10.0)
+        self.replicas, self.time = (32 if small else 16, 20.0) if self.engine.is_quick else (8, 10.0)
         self._x = np.repeat(structures, self.replicas, axis=0).astype(np.float32)
         self._v = np.zeros_like(self._x)
         # Short, damped steps take the strain out of a structure that another program built; then it warms up.

@@ -150,7 +150,7 @@ def sample_paths(run: SavedRun, kind: str, axes: list[Axis]) -> Sample:
     with run.paths(kind) as file:
 
         def read(row: Row) -> tuple[Array, Trace]:
-            x = file.read("coordinates", row, int(transition.solute.max()) + 1)
+            x = file.read("coordinates", row, transition.n_leading)
             values = transition.space.values(x)
             return x, Trace(row, file.read("time", row), values * scales, crossing(transition, values))
 

@@ -9,6 +9,7 @@ from openmm_bridge.report.answer import Answer, conditions
 from openmm_bridge.report.numbers import measured, time_text
 
 LISTED = 8  # of any kind of thing
+IMPLICIT_NETWORK = "The motions, states and relaxation times that follow are those of implicit solvent, not of the box"
 
 
 def _measured(estimate: dict[str, float]) -> str:
@@ -51,7 +52,7 @@ def motion_time(motion: dict[str, Any]) -> str:
 
 def _network(network: dict[str, Any]) -> list[str]:
     threshold, motions = time_text(1e-3 * network["slower_than_ps"]), network["motions"]
-    lines = ["Motions, slowest first:"] * bool(motions)
+    lines = [IMPLICIT_NETWORK] * network.get("implicit", False) + ["Motions, slowest first:"] * bool(motions)
     lines += [f"  {m['name']} ({m['kind']}: {', '.join(m['wells'])}): {motion_time(m)}" for m in motions[:LISTED]]
     if len(states := network["states"]) == 1:
         return [*lines, f"No motion is slow: all conformers that are not rare interconvert within {threshold}"]

@@ -1,19 +1,23 @@
 """The internal coordinates that describe a whole molecule, for the committor to read and the checks to watch."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import networkx as nx
 import numpy as np
 from scipy.spatial import KDTree
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.molecule.chemistry import HYDROGEN, Molecule
-from openmm_bridge.variables.kinds import Distance, Torsion, Variable
+from openmm_bridge.molecule.chemistry import CARBON, HYDROGEN, Molecule
+from openmm_bridge.molecule.graph import nearest_image
+from openmm_bridge.variables.kinds import Coordination, Distance, Torsion, Variable
 
 MAX_TORSIONS = 96  # the nearest to the user's variables
 MAX_CONTACTS = 8
 CONTACT = 0.3  # nm
 CLOSING = 0.8  # a contact is closer on the way than this share of its usual distance in either structure
+MAX_SHELLS = 4
+SHELL = 1.3  # times the usual distance of an atom's nearest solvent molecule: where its first shell ends
 
 
 def _torsion(kind: str, atoms: Sequence[int]) -> Torsion:
@@ -57,3 +61,28 @@ def close_contacts(molecule: Molecule, structures: Array, frames: Array) -> list
     ranked = sorted(counts, key=lambda pair: (-counts[pair], pair))
     apart = [(a, b) for a, b in ranked if b not in nx.single_source_shortest_path_length(graph, a, 3)]
     return [Distance(f"contact {a}-{b}", (a, b)) for a, b in apart[:MAX_CONTACTS]]
+
+
+def solvent_shells(
+    molecule: Molecule, variables: Sequence[Variable], solvent: Sequence[Sequence[int]], frames: Array, box: Array
+) -> list[Coordination]:
+    """How many solvent molecules surround each of the polar atoms and ions that are nearest to the `variables`."""
+    graph, numbers = molecule.graph, np.array(molecule.numbers)
+    centres = [atoms[numbers[atoms].argmax()] for atoms in solvent if len(atoms) > 1]
+    bonds_away = nx.multi_source_dijkstra_path_length(graph, {a for v in variables for a in v.atoms if a in graph})
+    polar = sorted((atom for atom in graph if numbers[atom] not in (0, HYDROGEN, CARBON)), key=bonds_away.__getitem__)
+    shells = []
+    for atom in polar[: MAX_SHELLS if centres else 0]:
+        distances = np.linalg.norm(nearest_image(frames[:, centres] - frames[:, [atom]], box), axis=2)
+        reach = round(SHELL * float(np.median(distances.min(1))), 3)
+        shells.append(Coordination(f"the solvent around atom {atom}", [atom, *centres], reach))
+    return shells
+
+
+def descriptor_data(variable: Variable) -> list[Any]:
+    """The arguments of `descriptor_from`, as JSON data."""
+    return [variable.name, variable.atoms, getattr(variable, "reach", 0)]
+
+
+def descriptor_from(name: str, atoms: Sequence[int], reach: float = 0) -> Variable:
+    return Coordination(name, atoms, reach) if reach else (Torsion if len(atoms) == 4 else Distance)(name, atoms)

@@ -18,11 +18,15 @@ if TYPE_CHECKING:
 
 
 class Term(NamedTuple):
-    """A distance, an angle or a torsion. A torsion is counted from 180° if `origin` is −1."""
+    """A distance, an angle or a torsion. A torsion is counted from 180° if `origin` is −1.
+
+    A distance with a `reach` counts as a contact.
+    """
 
     atoms: tuple[int, ...]
     weight: float = 1.0
     origin: float = 1.0
+    reach: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +119,18 @@ class Pucker(Variable):
     def terms(self) -> list[Term]:
         twice_round, norm = tuple(self.atoms) * 2, float(np.square(self.pattern).sum())
         return [Term(twice_round[k : k + 4], share / norm) for k, share in enumerate(self.pattern)]
+
+
+@dataclass(frozen=True, eq=False)
+class Coordination(Variable):
+    """How many of the other atoms lie within about `reach` nm of the first: Σ 1 / (1 + (r / reach)¹²)."""
+
+    reach: float
+    unit: units.Unit = field(default=units.dimensionless, init=False)
+
+    @property
+    def terms(self) -> list[Term]:
+        return [Term((self.atoms[0], other), reach=self.reach) for other in self.atoms[1:]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,19 +26,22 @@ class Space:
         self.box = box
         self._in_torch = [(column, v) for column, v in enumerate(variables) if isinstance(v, Differentiated)]
         terms = [(column, term) for column, variable in enumerate(variables) for term in variable.terms]
-        rows = [(column, len(t.atoms), *(*t.atoms, 0, 0)[:4], t.weight, t.origin) for column, t in terms]
+        rows = [(column, len(t.atoms), *(*t.atoms, 0, 0)[:4], t.weight, t.origin, t.reach) for column, t in terms]
         self.internals = np.array(rows, INTERNAL)
         wrapped = np.array([isinstance(variable, Twist) for variable in variables], bool)
         self.tables = SpaceTables(
             self.internals, np.array([] if box is None else box, np.float32).reshape(-1, 3), wrapped
         )
         self.compiled = not self._in_torch
+        self.n_atoms = 1 + max((max(variable.atoms) for variable in variables), default=-1)  # that a frame needs
 
     def __len__(self) -> int:
         return len(self.variables)
 
     def values(self, x: Array, gradients: Array | None = None) -> Array:
         """Map (..., atom, 3) to (..., variable). `gradients`, zeros shaped (frame, variable, atom, 3), is filled."""
+        if x.shape[-2] < self.n_atoms:
+            raise InputError(f"The variables read the first {self.n_atoms} atoms, but the frames hold {x.shape[-2]}.")
         frames = np.require(x, np.float32, ("C", "W")).reshape(-1, *x.shape[-2:])
         values = measure_frames(self.tables, frames, NO_GRADIENTS if gradients is None else gradients)
         for column, variable in self._in_torch:

@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.compiling import inlined, routine
-from openmm_bridge.dynamics.batched.internals import GRADIENT_ROWS, NO_BOX, measure, subtract_gradients
+from openmm_bridge.dynamics.batched.internals import GRADIENT_ROWS, measure, subtract_gradients
 from openmm_bridge.dynamics.batched.lanes import (
     WIDTH,
     Lanes,
@@ -164,6 +164,6 @@ def add_bias_force(bias: BiasTables, kt: float, levels: Rows, x: Vectors, force:
     """Add the force of a bias whose variables are all internal coordinates."""
     count = len(bias.logit.features)
     values, slopes, gradients = work, work + count, work + 2 * count
-    measure(bias.internals, NO_BOX, x, values, gradients)
+    measure(bias.internals, bias.box, x, values, gradients)
     differentiate(bias, levels, values, slopes, gradients + GRADIENT_ROWS * len(bias.internals))
     subtract_gradients(bias.internals, gradients, slopes, kt, force)

@@ -156,7 +156,7 @@ def compiled(forces: list[Terms], box: Array | None) -> Custom:
         groups.append((*spans, sum(map(len, constants)), len(program.constants), energy, slope, 3 * terms.periodic))
         instructions += program.instructions
         corners = np.pad(terms.atoms, ((0, 0), (0, 4 - size))).T
-        internals.append(model.table(model.INTERNAL, np.arange(count) % CHUNK, size, *corners, 1, 1))
+        internals.append(model.table(model.INTERNAL, np.arange(count) % CHUNK, size, *corners, 1, 1, 0))
         columns = [np.broadcast_to(column, count) for column in program.constants]
         constants.append(np.array(columns, np.float32).T.ravel())
     return Custom(

@@ -1,4 +1,4 @@
-"""Distances, angles and torsions of a block of replicas, with their gradients."""
+"""Distances, contacts, angles and torsions of a block of replicas, with their gradients."""
 
 import math
 
@@ -50,6 +50,16 @@ def _distance(a: Vector, gradient: Vectors) -> Lanes:
 
 
 @inlined
+def _contact(a: Vector, reach: float, gradient: Vectors) -> Lanes:
+    square = dot(a, a) * (1 / reach**2)
+    tenth = square * square * square * square * square
+    contact = 1.0 / (1.0 + tenth * square)
+    slope = tenth * contact * contact * (12 / reach**2)
+    gradient[0], gradient[1] = a * slope, a * -slope
+    return contact
+
+
+@inlined
 def _angle(a: Vector, b: Vector, gradient: Vectors) -> Lanes:
     normal, aa, bb = cross(a, b), dot(a, a), dot(b, b)
     area_square = dot(normal, normal)
@@ -82,7 +92,9 @@ def measure(internals: Array, box: Array, x: Vectors, values: Rows, gradients: R
     for index, row in enumerate(internals):
         gradient = vectors(gradients + GRADIENT_ROWS * index)
         a = _between(x, row.first, row.second, box)
-        if row.size == 2:
+        if row.reach > 0:
+            value = _contact(a, row.reach, gradient)
+        elif row.size == 2:
             value = _distance(a, gradient)
         elif row.size == 3:
             value = _angle(a, _between(x, row.second, row.third, box), gradient)

@@ -49,8 +49,9 @@ CONSTRAINT = record("tail head coupled", "square tail_weight head_weight first s
 # A virtual site, at a weighted mean of three atoms.
 SITE = record("site first second third", "first_weight second_weight third_weight")
 # A distance, an angle or a torsion: the first two, three or four of its atoms count. A column is a weighted sum of
-# these. A torsion is counted from 180° if `origin` is −1, and from 0 if it is 1.
-INTERNAL = record("column size first second third fourth", "weight origin")
+# these. A torsion is counted from 180° if `origin` is −1, and from 0 if it is 1. A distance r with a `reach` counts
+# as a contact, 1 / (1 + (r / reach)¹²).
+INTERNAL = record("column size first second third fourth", "weight origin reach")
 # One custom force. Its instructions run from `start` to `stop`, and leave its results in the registers `energy` and
 # `slope`. Each of its `terms` has so many `constants`.
 GROUP = record("start stop first_term terms first_constant constants energy slope box_vectors")
@@ -130,6 +131,7 @@ class Periodic(NamedTuple):
     smooth_field: tuple[np.float32, ...]  # and of −(d/dr)/r of it
     unwanted: Array  # the excluded pairs that the waves hold
     waves: Waves
+    sides: tuple[np.float32, ...]
     inverse_sides: tuple[np.float32, ...]
     offset: np.float32
 

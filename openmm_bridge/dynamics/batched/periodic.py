@@ -52,8 +52,7 @@ def _lennard_jones(box: Periodic, pair: Any, square: Lanes, inverse: Lanes, swit
 @inlined
 def _lattice_vector(box: Periodic, d: Vector) -> Vector:
     """The one that is nearest to d."""
-    sides = box.waves.sides
-    return nearest_whole(d * join(*box.inverse_sides)) * join(sides[0], sides[1], sides[2])
+    return nearest_whole(d * join(*box.inverse_sides)) * join(*box.sides)
 
 
 @routine
@@ -84,62 +83,78 @@ def _add_other_pairs(box: Periodic, x: Vectors, force: Vectors) -> Lanes:
 
 @inlined
 def _site_pair(box: Periodic, charges: float, d: Vector, own: Vector, other: Vector) -> tuple[Vector, Vector, Lanes]:
-    """The two forces with this pair's added, and its energy."""
+    """The two forces with this pair's added, and its energy. d leads to the other."""
     square = dot(d, d)
     strength, energy = _coulomb(box, charges, square, rsqrt(square))
-    return fused(d, strength, own), fused(d, -strength, other), energy
+    return fused(d, -strength, own), fused(d, strength, other), energy
 
 
 @inlined
-def _water_on_site(
-    box: Periodic, sites: Any, pushes: Any, by_centre: float, by_hydrogen: float, there: Vector, pushed: Vector
+def _hydrogens_on_site(
+    box: Periodic, charges: float, hydrogens: Any, pushes: Any, there: Vector, pushed: Vector
 ) -> tuple[Any, Vector, Lanes]:
-    """The forces on a water's three charges and on one other with these added, and their energy."""
-    centre, pushed, a = _site_pair(box, by_centre, sites[0] - there, pushes[0], pushed)
-    first, pushed, b = _site_pair(box, by_hydrogen, sites[1] - there, pushes[1], pushed)
-    second, pushed, c = _site_pair(box, by_hydrogen, sites[2] - there, pushes[2], pushed)
-    return (centre, first, second), pushed, a + b + c
+    """The forces on a water's two hydrogens and on one other charge with these added, and their energy."""
+    first, pushed, a = _site_pair(box, charges, there - hydrogens[0], pushes[0], pushed)
+    second, pushed, b = _site_pair(box, charges, there - hydrogens[1], pushes[1], pushed)
+    return (first, second), pushed, a + b
 
 
 @inlined
-def _water_pairs(box: Periodic, x: Vectors, force: Vectors, with_energy: bool, switched: bool) -> Lanes:
-    """Two waters meet at the nearest image of their oxygens."""
-    energy, (centres, mixed, hydrogens) = lanes(0.0), box.water_charges
+def _water_pairs(box: Periodic, x: Vectors, force: Vectors, with_energy: bool, switched: bool, apart: bool) -> Lanes:
+    """Two waters meet at the nearest image of their oxygens. Their centres of charge may lie `apart` from those.
+
+    Positions are counted from the first water's centre.
+    """
+    energy, (of_centres, mixed, of_hydrogens) = lanes(0.0), box.water_charges
     for i, own in enumerate(box.waters):
-        oxygen, sites = x[own.oxygen], (x[own.centre], x[own.first], x[own.second])
-        on_oxygen, pushes, subtotal = vector(0.0), (vector(0.0), vector(0.0), vector(0.0)), lanes(0.0)
+        oxygen, centre, sterics = x[own.oxygen], x[own.centre], box.kinds[own.kind, own.kind]
+        hydrogens, pushes = (x[own.first] - centre, x[own.second] - centre), (vector(0.0), vector(0.0))
+        on_oxygen, on_centre, subtotal = vector(0.0), vector(0.0), lanes(0.0)
         for j in range(i):
             other = box.waters[j]
-            d = oxygen - x[other.oxygen]
+            d = x[other.oxygen] - (oxygen if apart else centre)
             shift = _lattice_vector(box, d)
-            d -= shift
+            d, origin = d - shift, centre + shift
             square = dot(d, d)
-            strength, a = _lennard_jones(box, box.kinds[own.kind, own.kind], square, rsqrt(square), switched)
-            on_oxygen, force[other.oxygen] = fused(d, strength, on_oxygen), fused(d, -strength, force[other.oxygen])
-            k = other.centre
-            pushes, force[k], b = _water_on_site(box, sites, pushes, centres, mixed, x[k] + shift, force[k])
-            k = other.first
-            pushes, force[k], c = _water_on_site(box, sites, pushes, mixed, hydrogens, x[k] + shift, force[k])
-            k = other.second
-            pushes, force[k], e = _water_on_site(box, sites, pushes, mixed, hydrogens, x[k] + shift, force[k])
+            inverse = rsqrt(square)
+            strength, term = _lennard_jones(box, sterics, square, inverse, switched)
+            if apart:
+                on_oxygen = fused(d, -strength, on_oxygen)
+                force[other.oxygen] = fused(d, strength, force[other.oxygen])
+                d, strength = x[other.centre] - origin, lanes(0.0)
+                square = dot(d, d)
+                inverse = rsqrt(square)
+            electric, a = _coulomb(box, of_centres, square, inverse)
+            strength += electric
+            on_centre, pushed = fused(d, -strength, on_centre), fused(d, strength, force[other.centre])
+            pushes, force[other.centre], b = _hydrogens_on_site(box, mixed, hydrogens, pushes, d, pushed)
+            term += a + b
+            for k in (other.first, other.second):
+                d = x[k] - origin
+                on_centre, pushed, a = _site_pair(box, mixed, d, on_centre, force[k])
+                pushes, force[k], b = _hydrogens_on_site(box, of_hydrogens, hydrogens, pushes, d, pushed)
+                term += a + b
             if with_energy:
-                subtotal += a + b + c + e
+                subtotal += term
         force[own.oxygen] += on_oxygen
-        force[own.centre] += pushes[0]
-        force[own.first] += pushes[1]
-        force[own.second] += pushes[2]
+        force[own.centre] += on_centre
+        force[own.first] += pushes[0]
+        force[own.second] += pushes[1]
         energy += subtotal
     return energy
 
 
 @routine
 def _add_water_pairs(box: Periodic, x: Vectors, force: Vectors, with_energy: bool) -> Lanes:
-    """Compiled for each case, so that none pays for what it does not need."""
+    """Compiled for each usual case, so that none pays for what it does not need."""
+    apart = len(box.waters) > 0 and box.waters[0].centre != box.waters[0].oxygen
     if with_energy:
-        return _water_pairs(box, x, force, True, box.switch_rate > 0)
-    return (
-        _water_pairs(box, x, force, False, True) if box.switch_rate > 0 else _water_pairs(box, x, force, False, False)
-    )
+        return _water_pairs(box, x, force, True, box.switch_rate > 0, apart)
+    if box.switch_rate > 0:
+        return _water_pairs(box, x, force, False, True, apart)
+    if apart:
+        return _water_pairs(box, x, force, False, False, True)
+    return _water_pairs(box, x, force, False, False, False)
 
 
 @routine

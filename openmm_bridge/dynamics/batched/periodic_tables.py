@@ -82,7 +82,7 @@ def _waters(system: openmm.System, charges: Array, sterics: _Sterics, excluded: 
         rigid = all(lengths.get(frozenset((*oxygens, atom)), 1) <= WATER_RADIUS for atom in hydrogens)
         if rigid and charges[hydrogens[0]] == charges[hydrogens[1]] and not (sites and charges[oxygens[0]]):
             row = (*oxygens, *(sites or oxygens), *hydrogens)
-            found[row] = sterics.kinds[row[0]], charges[row[1]], charges[row[2]]
+            found[row] = sterics.kinds[row[0]], charges[row[1]], charges[row[2]], len(sites)
     commonest = [kind for kind, _ in Counter(found.values()).most_common(1)]
     return np.array([row for row, kind in found.items() if kind in commonest], int).reshape(-1, 4)
 
@@ -193,6 +193,7 @@ def read_periodic(system: openmm.System, forces: list[Any], box: Array) -> Perio
         smooth_field=_singles(-2 * power * series[power] for power in range(1, len(series))),
         unwanted=model.table(model.CHARGES, *pairs.T, products)[products != 0],
         waves=waves,
+        sides=_singles(sides),
         inverse_sides=_singles(1 / sides),
         offset=np.float32(offset),
     )
