@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from openmm_bridge.pipeline.stages import Request as Request, run as run
     from openmm_bridge.pipeline.table import Conditions as Conditions, run_table as run_table
     from openmm_bridge.proposal.propose import propose_job as propose_job, smiles_job as smiles_job
+    from openmm_bridge.refinement.refine import Refinement as Refinement, refine as refine
     from openmm_bridge.report.page import write_report as write_report
     from openmm_bridge.settings import (
         EnsembleSettings as EnsembleSettings,
+        RefinementSettings as RefinementSettings,
         SamplingSettings as SamplingSettings,
         TrainingSettings as TrainingSettings,
     )
@@ -62,7 +64,8 @@ _MODULES = {
     "network.two_states": ["Ensemble", "exact_ensemble", "train"],
     "network.whole": ["kinetic_network"],
     "control.integrator": ["ControlledLangevinIntegrator"],
-    "settings": ["EnsembleSettings", "SamplingSettings", "TrainingSettings"],
+    "settings": ["EnsembleSettings", "RefinementSettings", "SamplingSettings", "TrainingSettings"],
+    "refinement.refine": ["Refinement", "refine"],
     "store": ["FolderStore"],
     "transition": ["Transition"],
     "variables.kinds": ["RMSD", "Angle", "Distance", "Pucker", "RadiusOfGyration", "TorchVariable", "Torsion", "Twist"],

@@ -106,6 +106,13 @@ def single_threaded_torch() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def single_threaded_blas() -> Any:
+    """The same for NumPy's and SciPy's linear algebra."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
 def both(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
     """Call two brief functions that share nothing, at once if a core is idle. This thread keeps its own."""
     budget = _BUDGET.get()

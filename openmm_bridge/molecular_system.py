@@ -154,6 +154,12 @@ class MolecularSystem:
         other.space = Space(self.space.variables, other.box)
         return other
 
+    def with_forces(self, system: openmm.System) -> Self:
+        """The same question for a System that differs only in its forces. The chemistry stays as it was perceived."""
+        other = self.with_physics(system, self.topology, self.structures, self.bath)
+        other.molecule = self.molecule
+        return other
+
     def as_given(self) -> Self:
         """The question before any motion was timed."""
         given = self.holding(())

@@ -38,7 +38,7 @@ class TrainingSettings(Sized):
 class SamplingSettings(Sized):
     """Drawing controlled paths."""
 
-    IN_SOLVENT: ClassVar = {"n_paths": 64, "batch_size": 16, "equilibration": 80, "keep_solvent": False}
+    IN_SOLVENT: ClassVar = {"n_paths": 64, "batch_size": 16, "equilibration": 50, "keep_solvent": False}
 
     n_paths: PathCount = 1024
     batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None  # None: 256, or fewer for a large system
@@ -53,7 +53,7 @@ class SamplingSettings(Sized):
 class EnsembleSettings(Sized):
     """The exact ensemble and the rate."""
 
-    IN_SOLVENT: ClassVar = {"n_paths": 200, "precision": 0.1, "walkers": 16, "cycles": 500, "keep_solvent": False}
+    IN_SOLVENT: ClassVar = {"n_paths": 200, "precision": 0.1, "walkers": 16, "cycles": 400, "keep_solvent": False}
 
     n_paths: PathCount = 1000  # at least
     precision: Annotated[float, Field(gt=0, lt=1)] = 0.05  # the rate's relative standard error
@@ -83,6 +83,13 @@ class NetworkSettings(Options):
     )
 
 
+class RefinementSettings(Options):
+    """Refining the rate to a better potential."""
+
+    max_evaluations: Annotated[int, Field(ge=600, le=1_000_000)] = 5000  # of that potential
+    precision: Annotated[float, Field(gt=0, lt=1)] = 0.15  # the relative standard error of the reweighting
+
+
 class StageSettings(Table):
     """The settings of every stage."""
 
@@ -90,6 +97,7 @@ class StageSettings(Table):
     sampling: SamplingSettings = SamplingSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     network: NetworkSettings = NetworkSettings()
+    refinement: RefinementSettings = RefinementSettings()
 
     def sized(self, in_solvent: bool) -> Self:
         names = "training", "sampling", "ensemble"

@@ -16,7 +16,7 @@ from openmm_bridge.store import digest
 from openmm_bridge.transition import Transition
 from openmm_bridge.workers import Workplace
 
-STARTS, CYCLES = 16, 40  # of each stream, and for which they relax
+STARTS, CYCLES = 16, 25  # of each stream, and for which they relax
 GAINS = (1.0, 1.4, 2.0, 2.8, 4.0)  # of the force, tried in turn
 ENOUGH_HITS = 0.93
 LABEL = "Correcting the control"

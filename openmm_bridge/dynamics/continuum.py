@@ -44,6 +44,10 @@ def charged_force(system: openmm.System) -> openmm.NonbondedForce | None:
     return forces[0] if len(forces) == 1 and forces[0].getNonbondedMethod() == forces[0].NoCutoff else None
 
 
+def is_continuum(force: openmm.Force) -> bool:
+    return isinstance(force, openmm.GBSAOBCForce | openmm.CustomGBForce)
+
+
 def continuum(charges: openmm.NonbondedForce, topology: app.Topology, dielectric: float) -> openmm.Force:
     """Only water gets the surface term, which stands for its hydrophobic effect."""
     force = GBSAOBC2Force(solventDielectric=dielectric, SA="ACE" if dielectric == WATER_DIELECTRIC else None)

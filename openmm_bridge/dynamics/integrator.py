@@ -24,7 +24,52 @@ def phase_point(context: openmm.Context) -> tuple[Array, Array]:
     return read(state, state.Positions, atoms), read(state, state.Velocities, atoms)
 
 
-class ShiftedLangevinIntegrator(openmm.CustomIntegrator):
+class _Middle(openmm.CustomIntegrator):
+    """The steps of `openmm.LangevinMiddleIntegrator`, with any expression as the standard noise."""
+
+    def __init__(self, bath: Bath) -> None:
+        super().__init__(bath.timestep)
+        self.addGlobalVariable("damping", 0)
+        self.addGlobalVariable("kick", 0)
+        self.addPerDofVariable("free_x", 0)
+        self.set_bath(bath)
+
+    def _add_step(self, noise: str) -> None:
+        self.addUpdateContextState()
+        self.addComputePerDof("v", "v + dt*f/m")
+        self.addConstrainVelocities()
+        self.addComputePerDof("free_x", "x + dt*v/2")
+        self.addComputePerDof("v", f"damping*v + kick*({noise})/sqrt(m)")
+        self.addComputePerDof("x", "free_x + dt*v/2")
+        self.addConstrainPositions()
+        self.addComputePerDof("v", "v/2 + (x - free_x)/dt")  # v, and the constraints' correction over dt
+
+    def set_bath(self, bath: Bath) -> None:
+        self.bath = bath
+        self.setStepSize(bath.timestep)
+        self.setGlobalVariableByName("damping", bath.damping)
+        self.setGlobalVariableByName("kick", bath.kick)
+
+
+class PlainIntegrator(_Middle):
+    """For the CPU platform, where the noise of OpenMM's own integrator cannot be seeded again."""
+
+    def __init__(self, bath: Bath) -> None:
+        super().__init__(bath)
+        self._add_step("gaussian")
+
+
+class BuiltInIntegrator(openmm.LangevinMiddleIntegrator):
+    def __init__(self, bath: Bath) -> None:
+        super().__init__(bath.temperature, bath.friction, bath.timestep)
+
+    def set_bath(self, bath: Bath) -> None:
+        self.setTemperature(bath.temperature)
+        self.setFriction(bath.friction)
+        self.setStepSize(bath.timestep)
+
+
+class ShiftedLangevinIntegrator(_Middle):
     """The steps of `openmm.LangevinMiddleIntegrator`, with a shift δ added to the standard normal noise ε.
 
     With no shift the dynamics is the physical one. With `draw_noise=False`, ε is whatever `set_noise` last gave, which
@@ -32,32 +77,17 @@ class ShiftedLangevinIntegrator(openmm.CustomIntegrator):
     """
 
     def __init__(self, bath: Bath, *, draw_noise: bool = True) -> None:
-        super().__init__(bath.timestep)
-        for name in ("damping", "kick", "log_weight", "gain"):
+        super().__init__(bath)
+        for name in ("log_weight", "gain"):
             self.addGlobalVariable(name, 0)
-        for name in ("shift", "noise", "free_x"):
+        for name in ("shift", "noise"):
             self.addPerDofVariable(name, 0)
         self._context: weakref.ref[openmm.Context] | None = None
-        self.set_bath(bath)
-
-        self.addUpdateContextState()
-        self.addComputePerDof("v", "v + dt*f/m")
-        self.addConstrainVelocities()
         if draw_noise:
             self.addComputePerDof("noise", "gaussian")
-        self.addComputePerDof("free_x", "x + dt*((1 + damping)*v + kick*(noise + shift)/sqrt(m))/2")
-        self.addComputePerDof("v", "damping*v + kick*(noise + shift)/sqrt(m)")
-        self.addComputePerDof("x", "free_x")
-        self.addConstrainPositions()
-        self.addComputePerDof("v", "v + (x - free_x)/dt")
+        self._add_step("noise + shift")
         self.addComputeSum("gain", "-shift*(noise + shift/2)")
         self.addComputeGlobal("log_weight", "log_weight + gain")
-
-    def set_bath(self, bath: Bath) -> None:
-        self.bath = bath
-        self.setStepSize(bath.timestep)
-        self.setGlobalVariableByName("damping", bath.damping)
-        self.setGlobalVariableByName("kick", bath.kick)
 
     def set_shift(self, shift: Array) -> None:
         """Set δ, which holds until it is set again."""

@@ -76,7 +76,7 @@ class OpenMMEngine(Engine):
 
         def seconds(steps: int) -> float:
             start = time.perf_counter()
-            run(self._recipe, "advance", x, zeros, zeros, seeds, frozen, steps, 1)
+            run(self._recipe, "advance", x, zeros, zeros, seeds, frozen, steps, 1, False)
             return (time.perf_counter() - start) / steps
 
         seconds(1)  # makes the Context
@@ -113,7 +113,8 @@ class OpenMMEngine(Engine):
         bath, seeds = bath or self.bath, rng.integers(2**63, size=len(x))
         shift = np.zeros(x.shape) if shift is None else self._checked(shift, len(x))
         start = self._checked(x), self._checked(v, len(x)), shift, seeds
-        xs, vs, log_weight = self._call("advance", steps * frames, start, bath, steps, frames)
+        replayable = record or steps * frames == 1  # noise for a single step costs less than a new seed
+        xs, vs, log_weight = self._call("advance", steps * frames, start, bath, steps, frames, replayable)
         if not (np.isfinite(xs).all() and (np.abs(vs) < RUNAWAY_SPEED).all()):
             raise self.unstable(bath)
         tape = _Tape(start, bath, steps * frames) if record else None

@@ -4,7 +4,7 @@ import copy
 import re
 import threading
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,7 +13,13 @@ import openmm
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.adjoint import sweep_back
-from openmm_bridge.dynamics.integrator import ShiftedLangevinIntegrator, phase_point, read
+from openmm_bridge.dynamics.integrator import (
+    BuiltInIntegrator,
+    PlainIntegrator,
+    ShiftedLangevinIntegrator,
+    phase_point,
+    read,
+)
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.dynamics.systems import constraints_of, independent_particles, masses_of
 
@@ -22,6 +28,7 @@ PACKED_GROUP = 256  # replicas of independent particles that share a noise seed
 _CONSTRAINT_TOLERANCE = 1e-6
 # Custom integrators on the Reference and CPU platforms all draw on one random generator, which has no lock of its own.
 _LOCK = threading.RLock()
+_PLAIN, _SHIFTED, _REPLAYABLE = range(3)  # the integrators of a Context. The last takes its noise from NumPy
 
 
 class Recipe(NamedTuple):
@@ -57,10 +64,24 @@ def _blew_up(error: Exception) -> bool:
     return "nan" in re.findall(r"\w+", str(error).lower())
 
 
+@cache
+def _seeding_context() -> openmm.Context:
+    system = openmm.System()
+    system.addParticle(1)
+    integrator = openmm.LangevinMiddleIntegrator(1, 1, 1)
+    return openmm.Context(system, integrator, openmm.Platform.getPlatformByName("Reference"))
+
+
+def _reseed(seed: int) -> None:
+    """Seed the generator of the host platforms, as setting up any Context there does."""
+    _seeding_context().getIntegrator().setRandomNumberSeed(1 + seed % (2**31 - 1))
+    _seeding_context().reinitialize()
+
+
 class Runner:
     """Takes the replicas through one Context in turn. Arrays are float64, and a replica that blows up holds NaN.
 
-    Noise comes from NumPy, one seed a replica, so that it depends on no other Context and on no order of work.
+    On a host platform each replica has its own seed, so that it depends on no other Context and on no order of work.
     """
 
     def __init__(self, system: openmm.System, recipe: Recipe) -> None:
@@ -88,8 +109,14 @@ class Runner:
         return self._plain
 
     @cached_property
-    def _moving(self) -> openmm.Context:
-        return self._context(self.system, ShiftedLangevinIntegrator(Bath(1.0, 1.0, 0.001), draw_noise=False))
+    def _moving(self) -> tuple[openmm.Context, list[Any]]:
+        bath, compound = Bath(1.0, 1.0, 0.001), openmm.CompoundIntegrator()
+        plain = PlainIntegrator if self.recipe.platform == "CPU" else BuiltInIntegrator
+        integrators = [plain(bath), ShiftedLangevinIntegrator(bath), ShiftedLangevinIntegrator(bath, draw_noise=False)]
+        for integrator in integrators:
+            integrator.setConstraintTolerance(_CONSTRAINT_TOLERANCE)
+            compound.addIntegrator(integrator)
+        return self._context(self.system, compound), integrators
 
     @cached_property
     def _constrained_pairs(self) -> Array:
@@ -134,26 +161,37 @@ class Runner:
         return (result,)
 
     def advance(
-        self, x: Array, v: Array, shift: Array, seeds: Array, bath: Bath, steps: int, frames: int
+        self, x: Array, v: Array, shift: Array, seeds: Array, bath: Bath, steps: int, frames: int, replayable: bool
     ) -> tuple[Array, Array, Array]:
-        """Return x and v shaped (replica, frame, atom, 3), and the log-weights."""
+        """Return x and v shaped (replica, frame, atom, 3), and the log-weights.
+
+        OpenMM takes all steps of a frame at once, unless they must be `replayable` on any platform.
+        """
         xs, vs = np.full((2, len(x), frames, self.atoms, 3), np.nan)
-        log_weight, context = np.zeros(len(x)), self._moving
-        integrator = context.getIntegrator()
-        integrator.set_bath(bath)
+        log_weight, (context, integrators) = np.zeros(len(x)), self._moving
+        compound = context.getIntegrator()
         try:
-            for index, seed in enumerate(seeds):
-                rng = np.random.default_rng(seed)
+            for index, seed in enumerate(seeds.tolist()):
+                kind = _REPLAYABLE if replayable else _SHIFTED if shift[index].any() else _PLAIN
+                integrator, rng = integrators[kind], np.random.default_rng(seed) if replayable else None
+                compound.setCurrentIntegrator(kind)
+                integrator.set_bath(bath)
                 self._place(context, x[index])
                 context.setVelocities(v[index])
-                integrator.set_shift(shift[index])
-                integrator.log_weight = 0.0
+                if kind != _PLAIN:
+                    integrator.set_shift(shift[index])
+                    integrator.log_weight = 0.0
+                if not replayable and self.recipe.platform in HOST_PLATFORMS:
+                    _reseed(seed)
                 for frame in range(frames):
-                    for _ in range(steps):
-                        integrator.set_noise(rng.standard_normal((self.atoms, 3)))
-                        integrator.step(1)
+                    if rng is None:
+                        compound.step(steps)
+                    else:
+                        for _ in range(steps):
+                            integrator.set_noise(rng.standard_normal((self.atoms, 3)))
+                            compound.step(1)
                     xs[index, frame], vs[index, frame] = phase_point(context)
-                log_weight[index] = integrator.log_weight
+                log_weight[index] = 0.0 if kind == _PLAIN else integrator.log_weight
         except openmm.OpenMMException as error:
             del self._moving
             if not _blew_up(error):
@@ -164,7 +202,7 @@ class Runner:
         self, qx: Array, qv: Array, x: Array, v: Array, shift: Array, seeds: Array, bath: Bath, steps: int
     ) -> tuple[Array, Array]:
         """Replay a segment from its seeds, which costs less than sending every step between processes, and sweep it."""
-        xs, vs, _ = self.advance(x, v, shift, seeds, bath, 1, steps)
+        xs, vs, _ = self.advance(x, v, shift, seeds, bath, 1, steps, True)
         path = [(x, v), *zip(xs.swapaxes(0, 1), vs.swapaxes(0, 1), strict=True)]
         pairs = self._constrained_pairs
         return sweep_back(path, qx, qv, lambda x: self.forces(x)[0], self.inverse_masses, pairs, bath)
@@ -175,7 +213,7 @@ class DeviceRunner(Runner):
 
     @property
     def _still(self) -> openmm.Context:
-        return self._moving
+        return self._moving[0]
 
 
 class PackedRunner(Runner):
@@ -233,7 +271,7 @@ class PackedRunner(Runner):
         return (self._packed_forces(x, False),)
 
     def advance(
-        self, x: Array, v: Array, shift: Array, seeds: Array, bath: Bath, steps: int, frames: int
+        self, x: Array, v: Array, shift: Array, seeds: Array, bath: Bath, steps: int, frames: int, replayable: bool
     ) -> tuple[Array, Array, Array]:
         xs, vs = np.empty((2, len(x), frames, self.atoms, 3))
         moving = self.inverse_masses > 0

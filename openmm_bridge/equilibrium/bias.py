@@ -80,7 +80,7 @@ def _well_depths(heights: Array) -> Array:
     return depths
 
 
-def _umbrella(axes: int) -> Array:
+def umbrella(axes: int) -> Array:
     """The log-boosts of a level on the barrier's top, shaped (axis, bin)."""
     steep = UMBRELLA_SLOPE * UMBRELLA_WIDTH**2
     harmonic = np.minimum(np.abs(BIN_LOGITS), steep)
@@ -126,7 +126,7 @@ class Bias:
 
         flat = range(self.levels.hottest + 1)
         self.log_occupancy = np.array([self._log_occupancy(level) for level in flat])
-        umbrellas = np.repeat(_umbrella(len(self.axes))[None], len(self.levels) - len(flat), axis=0)
+        umbrellas = np.repeat(umbrella(len(self.axes))[None], len(self.levels) - len(flat), axis=0)
         log_boosts = np.concatenate([self.log_occupancy + self.heights[flat], umbrellas])
         for axis, stride in enumerate(transition.strides[self.axes.columns] / self.axes.widths):
             if stride > RESOLVED:

@@ -11,10 +11,7 @@ from openmm_bridge.errors import InputError
 from openmm_bridge.implicit import in_box, in_continuum
 from openmm_bridge.transition import START, Transition
 
-MELTING = (
-    (20.0, 0.6),
-    (5.0, 1.0),
-)  # frictions in 1/ps, and the ps for which each takes up the heat of settling solvent
+MELTING = (30.0, 0.4), (8.0, 0.6)  # frictions in 1/ps that take up the heat of settling solvent, each for so many ps
 IMPLICIT_CYCLES = 160
 
 
@@ -43,8 +40,11 @@ def eased(moves: Moves, structures: Array, target: Target, rng: np.random.Genera
     return walkers
 
 
-def _settled(transition: Transition, moves: Moves, state: int, x: Array, rng: np.random.Generator) -> Walkers:
-    walkers = eased(moves, x, _Confinement(transition, state), rng)
+def confined(
+    transition: Transition, state: int, x: Array, rng: np.random.Generator, moves: Moves | None = None
+) -> Walkers:
+    """Walkers that are eased from the frames x, and stay in a state."""
+    walkers = eased(moves or Moves(transition), x, _Confinement(transition, state), rng)
     if walkers.crowd.biases.any():
         raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
     return walkers
@@ -52,7 +52,7 @@ def _settled(transition: Transition, moves: Moves, state: int, x: Array, rng: np
 
 def settle(transition: Transition, moves: Moves, state: int, count: int, rng: np.random.Generator) -> Replicas:
     """Replicas eased from a state's structure until its strain is gone."""
-    return _settled(transition, moves, state, transition.structures[[state] * count], rng).replicas()
+    return confined(transition, state, transition.structures[[state] * count], rng, moves).replicas()
 
 
 def draw_starts(transition: Transition, count: int, rng: np.random.Generator, cycles: int) -> Array:
@@ -63,8 +63,10 @@ def draw_starts(transition: Transition, count: int, rng: np.random.Generator, cy
     x = transition.structures[[START] * count]
     if implicit := in_continuum(transition):
         x = in_box(transition, draw_starts(implicit, count, rng, IMPLICIT_CYCLES)[:, 0])
-    walkers = _settled(transition, Moves(transition), START, x, rng)
+    walkers = confined(transition, START, x, rng)
     for _ in range(cycles):
         walkers.cycle(rng, Pace())
     drawn = walkers.replicas()
-    return np.stack([drawn.x, drawn.v - transition.engine.half_kick(drawn.x)], 1)
+    return np.stack(
+        [drawn.x, walkers.moves.physical_velocities(drawn.v, rng) - transition.engine.half_kick(drawn.x)], 1
+    )

@@ -10,6 +10,7 @@ import numpy as np
 import openmm
 from openmm import app
 
+from openmm_bridge.dynamics.continuum import is_continuum
 from openmm_bridge.dynamics.systems import box_of, constraints_of, plain, prepared
 from openmm_bridge.errors import InputError
 from openmm_bridge.inputs import smirnoff
@@ -207,7 +208,7 @@ def build_model(recipe: Recipe) -> Model:
         for system in filter(None, (model.system, model.former_system)):
             add_continuum(system, model.topology, table.solvent)
     forces = model.system.getForces()
-    if table.xml is None and sum(isinstance(f, openmm.GBSAOBCForce | openmm.CustomGBForce) for f in forces) > 1:
+    if table.xml is None and sum(map(is_continuum, forces)) > 1:
         raise InputError("[system] names two implicit solvents, whose energies would add up: keep one.")
     system, notes = prepared(model.system)
     if model.start.box is not None and (table.solvent == TIP3P or not system.usesPeriodicBoundaryConditions()):

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_valida
 
 from openmm_bridge.validation import Table
 
-OPTION_TABLES = ("training", "sampling", "ensemble", "network")
+OPTION_TABLES = ("training", "sampling", "ensemble", "network", "refinement")
 MAX_STATES = 64
 ANY_SOURCE = ("name", "origin", "solvent", "box")  # keys of [system]
 CONTINUUM = ("implicit_solvent", "salt", "solute_dielectric", "solvent_dielectric")
@@ -123,6 +123,7 @@ class JobTable(Table):
     sampling: dict[str, Any] | None = None
     ensemble: dict[str, Any] | None = None
     network: dict[str, Any] | None = None
+    refinement: dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:

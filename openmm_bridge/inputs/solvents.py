@@ -5,7 +5,7 @@ import difflib
 import openmm
 from openmm import app
 
-from openmm_bridge.dynamics.continuum import WATER_DIELECTRIC, charged_force, continuum
+from openmm_bridge.dynamics.continuum import WATER_DIELECTRIC, charged_force, continuum, is_continuum
 from openmm_bridge.errors import InputError
 
 NONE, WATER, TIP3P = "none", "water", "tip3p"
@@ -49,7 +49,7 @@ def solvent_name(text: str) -> str:
 
 
 def has_implicit_solvent(system: openmm.System) -> bool:
-    return any(isinstance(force, openmm.GBSAOBCForce | openmm.CustomGBForce) for force in system.getForces())
+    return any(map(is_continuum, system.getForces()))
 
 
 def refuse_second_solvent(system: openmm.System, name: str) -> None:

@@ -11,10 +11,10 @@ import openmm
 from openmm import unit
 
 from openmm_bridge.arrays import Array
+from openmm_bridge.dynamics.continuum import is_continuum
 from openmm_bridge.inputs.about import About
 from openmm_bridge.inputs.job import KINDS, Job, parse_job
 from openmm_bridge.inputs.saving import structure_text
-from openmm_bridge.inputs.solvents import has_implicit_solvent
 from openmm_bridge.transition import Transition
 from openmm_bridge.variables.kinds import RMSD, Pucker, Variable
 
@@ -53,8 +53,8 @@ def job_of(transition: Transition, about: About, solvent: str | None = None) -> 
         system = copy.deepcopy(transition.system)
         if (own := about.model.table.solvent) and transition.box is None:
             names["solvent"] = solvent or own
-            if has_implicit_solvent(system):
-                system.removeForce(system.getNumForces() - 1)  # a solvent by name is the last to be added
+            for index in (n for n in reversed(range(system.getNumForces())) if is_continuum(system.getForce(n))):
+                system.removeForce(index)
         Path(scratch, "system.xml").write_text(openmm.XmlSerializer.serialize(system), encoding="utf-8")
         dynamics = {
             "temperature": f"{bath.temperature!r} K",

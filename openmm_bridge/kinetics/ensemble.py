@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from openmm_bridge.arrays import Array
 from openmm_bridge.cores import limited_to
+from openmm_bridge.equilibrium.bias import Bias
 from openmm_bridge.kinetics.channels import Channel, find_channels
 from openmm_bridge.kinetics.checks import Check, EnsembleNotConvergedError
 from openmm_bridge.kinetics.estimators import Estimate, Rate, free_energy, grouped_mean
@@ -51,6 +52,15 @@ class PathEnsemble(StoredPaths[Transition]):
     def __len__(self) -> int:
         return len(self.durations)
 
+    @property
+    def bias(self) -> Bias:
+        return self._plan.bias
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether a symmetry of the molecule exchanges the two states."""
+        return self._plan.symmetric
+
     def committor(self, positions: Array) -> Array:
         """The learned chance that frames, (frame, atom, 3) in nm, reach the end state before the start state."""
         score = self._plan.score(positions)
@@ -58,7 +68,7 @@ class PathEnsemble(StoredPaths[Transition]):
 
     def prior_for(self, transition: Transition) -> Prior | None:
         """What the pilot learned, if it stood on one level and `transition` asks the same question."""
-        bias = self._plan.bias
+        bias = self.bias
         own, other = (
             ([state.name for state in asked.states], [variable.name for variable in known_variables(asked)])
             for asked in (bias.transition, transition)

@@ -127,5 +127,6 @@ def explore(plan: Plan, replicas: Replicas, rng: np.random.Generator) -> Explora
     if plan.aim.quota:
         chosen = rng.permutation(len(origin))[: plan.aim.quota]
         origin, walkers = origin[chosen], walkers[chosen]
-    shots = shoot(plan.transition, origin.x, origin.v, plan.score, rng, plan.max_frames, plan.stride)
+    v = plan.moves.physical_velocities(origin.v, rng)
+    shots = shoot(plan.transition, origin.x, v, plan.score, rng, plan.max_frames, plan.stride)
     return Exploration(done, shots, walkers)

@@ -28,6 +28,7 @@ MARGIN_SHARE = 0.6  # of the barrier. A basin's true logit is about the whole of
 SHOT_FRAMES = 0.3  # frames of shooting for each frame of walking
 LONG_SHOT_FRAMES = 8.0  # the same, where shots are so long that fewer than one would be left for each passage
 SHOTS_PER_PASSAGE = 8.0  # more would add paths, but no precision
+SOLVENT_SHOTS = 0.5  # for each passage in a box, where the walkers and not the shots set the error
 MOST_SHOT_FROM = 0.1  # of the frames
 USEFUL_TURNS = 0.002  # the share of tries that must make a large turn
 MOST_STALLED = 0.1  # of a round's shots
@@ -168,7 +169,8 @@ class Trials:
         trial, pace = self.run(share), self.plan.pace
         passages = pace.frames * self.transition.frame_interval / trial.passage_time  # in a walker's cycle
         affordable = pace.frames / self._shot_frames  # shots that take as long as that cycle
-        wanted = max(SHOT_FRAMES * affordable, min(passages, LONG_SHOT_FRAMES * affordable))
+        least = passages * (SOLVENT_SHOTS if self.transition.in_solvent else 1)
+        wanted = max(SHOT_FRAMES * affordable, min(least, LONG_SHOT_FRAMES * affordable))
         self._flatten(trial.walk, None, min(wanted, SHOTS_PER_PASSAGE * passages, MOST_SHOT_FROM))
         if trial.walk.jumps < USEFUL_TURNS * pace.turns * trial.walk.levels.size:
             self.plan = replace(self.plan, pace=replace(pace, turns=1))

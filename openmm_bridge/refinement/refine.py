@@ -1,0 +1,209 @@
+"""Refit, resample, reweight: rounds of fits, the exact ensemble on the refitted field, and again if it overlaps poorly."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from openmm_bridge.arrays import Array, generator
+from openmm_bridge.cores import limited_to, single_threaded_blas
+from openmm_bridge.errors import InputError, NotConvergedError, UnstableDynamicsError
+from openmm_bridge.kinetics.checks import Check, EnsembleNotConvergedError
+from openmm_bridge.kinetics.estimators import Estimate, Rate
+from openmm_bridge.network.survey import survey_motions
+from openmm_bridge.network.two_states import Ensemble, exact_ensemble
+from openmm_bridge.refinement.corrections import Corrections
+from openmm_bridge.refinement.fitting import Evaluated, Fit
+from openmm_bridge.refinement.frames import Draw, for_a_fit, in_state, on_barrier
+from openmm_bridge.refinement.potentials import Potential, potential_for
+from openmm_bridge.refinement.reweighting import Gaps, factor, overlap_checks, reweighted
+from openmm_bridge.settings import EnsembleSettings, RefinementSettings
+from openmm_bridge.store import Record, digest
+from openmm_bridge.transition import END, START, Transition
+from openmm_bridge.workers import Workplace
+
+CHUNK = 8  # frames that are evaluated and stored together
+FIT_FRAMES = 144  # in a round
+FIRST_ROUNDS, MOST_ROUNDS = 2, 5  # of fits, before an ensemble
+SETTLED = 0.85  # of the spread before a round. With less, another round is worth its while
+PROBE = 96  # frames of each ensemble, by which the overlap is first judged
+ATTEMPTS = 3
+SAMPLING = EnsembleSettings(n_paths=400, precision=0.08)
+LABEL = "Evaluating"
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """The rates under a better potential, and the refitted force field that they were reweighted from."""
+
+    potential: str
+    rate: Rate
+    reverse_rate: Rate
+    ensemble: Ensemble = field(repr=False)  # on the refitted field
+    transition: Transition = field(repr=False)  # whose `system` is the refitted one
+    factor: Estimate  # by which reweighting changed the rate
+    evaluations: int
+    checks: list[Check] = field(repr=False)
+
+    @property
+    def half_life(self) -> Estimate:
+        """In ns. The reweighting's error is taken to be shared by both directions."""
+        own = self.ensemble
+        speeding = sum(1 / rate.mean_wait.value for rate in (self.rate, self.reverse_rate)) / sum(
+            1 / rate.mean_wait.value for rate in (own.rate, own.reverse_rate)
+        )
+        return own.half_life.times(Estimate(1.0, self.factor.relative_error).times(1 / speeding))
+
+
+def _evaluate(potential: Potential, x: Array) -> Record:
+    return dict(zip(("energies", "forces"), potential.evaluate(x), strict=True))
+
+
+class _Refining:
+    """All that it draws and evaluates is stored, so that it resumes with no evaluation made twice."""
+
+    def __init__(
+        self,
+        transition: Transition,
+        potential: Potential,
+        settings: RefinementSettings,
+        seed: int,
+        workplace: Workplace,
+    ) -> None:
+        self.transition, self.potential, self.settings = transition, potential, settings
+        self.seed, self.workplace, self.evaluated = seed, workplace, dict[str, int]()
+        self.refitted, self.rounds = transition, 0
+        self.folder = "refinement-" + digest(transition.work_key(), self._mark(), seed)
+
+    def _mark(self) -> tuple[str, float]:
+        """Tells potentials apart, and shows at once one that cannot run."""
+        (energy,), _ = self.potential.evaluate(self.transition.structures[:1])
+        if not math.isfinite(energy):
+            reason = " ".join(getattr(self.potential, "faults", ()))
+            raise InputError(f"The start structure has no energy under {self.potential.name}. {reason}".strip())
+        return self.potential.name, round(energy, 1)
+
+    @property
+    def spent(self) -> int:
+        return 1 + sum(self.evaluated.values())
+
+    def _stored(self, name: str, make: Callable[[np.random.Generator], Record]) -> Record:
+        if f"{self.folder}/{name}" not in self.workplace.store:
+            self.workplace.store[f"{self.folder}/{name}"] = make(generator(self.seed, name))
+        return self.workplace.store[f"{self.folder}/{name}"]
+
+    def _evaluate(self, x: Array) -> Evaluated:
+        chunks = (x[first : first + CHUNK] for first in range(0, len(x), CHUNK))
+        named = [(f"{self.folder}/evaluated/{digest({'x': chunk})}", chunk) for chunk in chunks]
+        tasks = {name: partial(tuple, (self.potential, chunk)) for name, chunk in named}
+        self.workplace.complete(f"{LABEL} {self.potential.name}", _evaluate, tasks, f"{self.spent} frames so far")
+        self.evaluated |= {name: len(chunk) for name, chunk in named}
+        records = [self.workplace.store[name] for name, _ in named]
+        return Evaluated(x, *(np.concatenate([record[key] for record in records]) for key in ("energies", "forces")))
+
+    def _gaps(self, frames: Evaluated) -> Array:
+        return (frames.energies - self.refitted.engine.energies(frames.x)) / self.transition.bath.kt
+
+    def _refit(self, frames: Evaluated) -> None:
+        if frames.sound.mean() < 0.5:
+            raise NotConvergedError(f"Most evaluations of {self.potential.name} fail, so there is no refined rate.")
+        if not self.rounds:
+            self.fit = Fit(self.transition, Corrections.of(self.transition, frames.x))
+        self.rounds += 1
+        with single_threaded_blas():
+            self.fit.add(frames, self.refitted)
+            parameters = self._stored(f"fit-{self.rounds}", lambda rng: {"found": self.fit.parameters()})["found"]
+        self.refitted = self.transition.with_forces(self.fit.corrections.added_to(self.transition.system, parameters))
+
+    def fit_rounds(self, ensemble: Ensemble, fewest: int) -> None:
+        """Sample on the refitted field and refit, until what is left over stops shrinking."""
+        conformers = survey_motions(self.transition, self.seed, self.workplace).frames_within(self.transition.holds).x
+        conformers, spread = np.concatenate([conformers, self.transition.structures]), math.inf
+        for done in range(MOST_ROUNDS):
+
+            def draw(rng: np.random.Generator) -> Record:
+                return {"x": for_a_fit(self.refitted, ensemble, conformers, FIT_FRAMES, rng)}
+
+            frames = self._evaluate(self._stored(f"frames-{self.rounds}", draw)["x"])
+            earlier, spread = spread, float(np.nanstd(self._gaps(frames)))
+            self.workplace.progress("Refitting", done + 1, MOST_ROUNDS, f"the energies differed by {spread:.1f} kT")
+            self._refit(frames)
+            room = self.settings.max_evaluations - self.spent - FIT_FRAMES - 3 * PROBE
+            if room < 0 or (done + 1 >= fewest and (spread < 1 or spread > SETTLED * earlier)):
+                return
+
+    def _draws(self, ensemble: Ensemble, most: int) -> list[Draw]:
+        """On the barrier and in each state. Where a symmetry exchanges the states, one stands for both."""
+        held = self.refitted.holding(ensemble.transition.holds or ())
+        makers = [partial(on_barrier, ensemble, most), *(partial(in_state, held, s, most) for s in (START, END))]
+        records = (
+            self._stored(f"final-{self.rounds}-{index}-{most}", lambda rng, make=make: vars(make(rng)))  # type: ignore[misc]
+            for index, make in enumerate(makers[: 2 if ensemble.symmetric else 3])
+        )
+        return [Draw(**record) for record in records]
+
+    def reweight(self, ensemble: Ensemble) -> tuple[list[Gaps], Evaluated]:
+        """Evaluate more frames while the precision asks for them and the overlap is worth it."""
+        room = self.settings.max_evaluations - self.spent
+        draws = self._draws(ensemble, max(room // (2 if ensemble.symmetric else 3) // CHUNK * CHUNK, PROBE))
+        most, count = max(len(draw.x) for draw in draws), PROBE
+        while True:
+            found = [self._evaluate(draw.x[:count]) for draw in draws]
+            values = [self._gaps(frames) for frames in found]
+            zero = np.nanmedian(np.concatenate(values))
+            gaps = [Gaps(own - zero, draw.groups[:count]) for own, draw in zip(values, draws, strict=True)]
+            error = max(factor(gaps[0], state).relative_error for state in gaps[1:])
+            effort = (error / self.settings.precision) ** 2
+            hopeful = all(check.passed for check in overlap_checks(gaps[0], gaps[1:], most / count))
+            enough = effort <= 1 and all(check.passed for check in overlap_checks(gaps[0], gaps[1:]))
+            if enough or not hopeful or count >= most:
+                columns = zip(*(vars(frames[: 2 * PROBE]).values() for frames in found), strict=True)
+                return gaps, Evaluated(*map(np.concatenate, columns))
+            count = min(most, CHUNK * math.ceil(count * min(max(1.1 * effort, 1.5), 4) / CHUNK))
+
+    def run(self, ensemble: Ensemble) -> Refinement:
+        self.fit_rounds(ensemble, FIRST_ROUNDS)
+        for attempt in range(1, ATTEMPTS + 1):
+            refitted = self.workplace.within("on the refitted field")
+            ensemble = exact_ensemble(self.refitted.as_given(), ensemble, SAMPLING, seed=self.seed, workplace=refitted)
+            (barrier, *states), frames = self.reweight(ensemble)
+            checks = overlap_checks(barrier, states)
+            if all(check.passed for check in checks):
+                forward, backward = factor(barrier, states[0]), factor(barrier, states[-1])
+                rates = reweighted(ensemble.rate, forward), reweighted(ensemble.reverse_rate, backward)
+                return Refinement(self.potential.name, *rates, ensemble, self.refitted, forward, self.spent, checks)
+            if attempt == ATTEMPTS or self.spent + FIT_FRAMES + 3 * PROBE > self.settings.max_evaluations:
+                break
+            self._refit(frames)
+            self.fit_rounds(ensemble, 1)
+        finding = next(check.finding for check in checks if not check.passed)
+        raise EnsembleNotConvergedError(f"There is no refined rate after {self.spent} evaluations. {finding}", checks)
+
+
+def refine(
+    transition: Transition,
+    ensemble: Ensemble,
+    better: Any,
+    settings: RefinementSettings | None = None,
+    *,
+    seed: int = 0,
+    workplace: Workplace | None = None,
+) -> Refinement:
+    """The rates of a transition under a better potential, from its exact `ensemble` under the force field.
+
+    `better` is "gfn2", an ASE calculator or a function that makes one, or an OpenMM System with the same atoms.
+    Raises NotConvergedError if no refitted force field overlaps it enough.
+    """
+    settings, workplace = settings or RefinementSettings(), workplace or Workplace()
+    potential = potential_for(transition, better)
+    with limited_to(workplace.threads):
+        held = transition.holding(ensemble.transition.holds or ())
+        try:
+            return _Refining(held, potential, settings, seed, workplace).run(ensemble)
+        except UnstableDynamicsError as error:
+            raise NotConvergedError(
+                f"There is no refined rate: the refitted force field is unstable. {error}"
+            ) from error
