@@ -27,7 +27,10 @@ dependencies:
   - rich
   - scipy
   - sympy
+  - threadpoolctl
   - tomli-w
+  - tblite-python
+  - ase
   - typer>=0.16
   - distributed
   - dask-jobqueue

@@ -40,6 +40,7 @@ Temperatures = Annotated[
 Solvent = Annotated[
     str | None, typer.Option(help="none; water, chloroform, dmso and so on, as a continuum; or tip3p, as a box.")
 ]
+Refine = Annotated[str | None, typer.Option(help="A better potential to refine the rate to: gfn2.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same results.  [default: 0]")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Cores to use.  [default: all]")]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run batches.")]
@@ -70,6 +71,7 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         slower_than: Annotated[
             str | None, typer.Option(help='Wells that interconvert faster than this, such as "40 ps", are one state.')
         ] = None,
+        refine: Refine = None,
         keep_solvent: Annotated[
             bool, typer.Option("--keep-solvent", help="In a box, save every path whole, and not the solute alone.")
         ] = False,
@@ -89,7 +91,9 @@ def _add_stage(name: str, last_stage: str, description: str) -> None:
         from openmm_bridge.workers import Workplace, connected
 
         controlled, exact = (paths, None) if last_stage == "sample" else (None, paths)
-        request = Request(last_stage, seed, controlled, exact, precision, control, slower_than, further, keep_solvent)
+        request = Request(
+            last_stage, seed, controlled, exact, precision, control, slower_than, further, keep_solvent, refine
+        )
         with connected(scheduler) as client, shown_progress() as progress:
             workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
             results = run(loaded, out or folder, request, workplace, lambda line: print(line, flush=True))
@@ -115,6 +119,7 @@ def batch(
     forcefield: ForceField = None,
     solvent: Solvent = None,
     temperature: Annotated[str | None, typer.Option(help='Such as "310 K".')] = None,
+    refine: Refine = None,
     seed: Seed = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
@@ -128,7 +133,7 @@ def batch(
     out = out or RUNS / stem_of(table)
     with connected(scheduler) as client, shown_progress() as progress:
         workplace = Workplace(threads=threads or cores(), client=client, progress=progress)
-        rows = run_table(table, out, Conditions(forcefield, temperature, solvent, seed or 0), workplace)
+        rows = run_table(table, out, Conditions(forcefield, temperature, solvent, seed or 0, refine), workplace)
     print(f"Written to {out / RESULTS}")
     if failed := sum(row["status"] == FAILED for row in rows):
         raise NotConvergedError(f"{failed} of {len(rows)} molecules gave no answer. The table says why.")

@@ -14,6 +14,7 @@ from openmm_bridge.store import FORMAT_VERSION, FolderStore, atomic
 
 MANIFEST, SUMMARY = "run.json", "summary.json"
 NETWORK, SLOWEST = "network", "slowest"  # folders: of a kinetic network, and of the job of its slowest process
+REFINED = "refined"  # the folder of the refitted force field and its paths
 SOLVATED = "_solvated"  # ends the stem of the files of those paths that keep their solvent, when others do not
 TRAILS = "controlled_trails.npz"
 _OUTPUTS = (
@@ -27,6 +28,7 @@ _OUTPUTS = (
     "work",
     NETWORK,
     SLOWEST,
+    REFINED,
 )
 _LIBRARIES = ("openmm-bridge", "openmm", "torch", "numba", "numpy", "mdtraj")
 _REMEDIES = {

@@ -31,7 +31,7 @@ def _cell(box: Array | None, count: int) -> dict[str, Array]:
 
 def _write_frames(path: Path, result: StoredPaths[Any], log_weights: Iterable[Array] | None) -> Array:
     """Stream the batches into a file, and return each path's number of frames."""
-    counts = []
+    counts: list[Array] = []
     with HDF5TrajectoryFile(str(path), "w", compression=None) as file:
         for batch in filter(len, result.batches()):
             if not counts:

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+import openmm
 from openmm import unit
 
 from openmm_bridge.control.molecular import Control
@@ -14,7 +15,7 @@ from openmm_bridge.control.rate import controlled_rate
 from openmm_bridge.control.sampling import ControlledPaths, batch_folder, sample
 from openmm_bridge.errors import InputError, NotConvergedError
 from openmm_bridge.files.capacity import check_fit
-from openmm_bridge.files.folder import NETWORK, SLOWEST, SOLVATED, SUMMARY, TRAILS, RunFolder
+from openmm_bridge.files.folder import NETWORK, REFINED, SLOWEST, SOLVATED, SUMMARY, TRAILS, RunFolder, write_text
 from openmm_bridge.files.joined import JoinedStore
 from openmm_bridge.files.network import remove_network, write_network
 from openmm_bridge.files.trajectories import write_paths, write_structures
@@ -27,6 +28,7 @@ from openmm_bridge.network.two_states import IMPLICIT, Ensemble, exact_ensemble,
 from openmm_bridge.network.whole import WholeNetwork, whole_network
 from openmm_bridge.pipeline import resources, summary
 from openmm_bridge.pipeline.series import measure_series
+from openmm_bridge.refinement.refine import Refinement, refine
 from openmm_bridge.settings import EnsembleSettings, StageSettings
 from openmm_bridge.store import atomic, is_whole, nest, write_record
 from openmm_bridge.transition import Transition
@@ -34,12 +36,17 @@ from openmm_bridge.workers import Workplace
 
 USEFUL_HITS = 0.8
 _ENSEMBLE_FILES = ("paths.h5", "paths.csv", f"paths{SOLVATED}.*", "free_energy.npz", "transition_states_*.pdb")
+_REFINED_FILES = ("system.xml", "topology.pdb", "paths.h5", "paths.csv")
 
 
 def _no_rate(error: NotConvergedError) -> dict[str, Any]:
     """The sections of the summary after a failure."""
     checks = summary.of_checks(error.checks) if isinstance(error, EnsembleNotConvergedError) else None
-    return {"ensemble": None, "rate": None, "reverse_rate": None, "series": None, "checks": checks}
+    return {"ensemble": None, "rate": None, "reverse_rate": None, "series": None, "refined": None, "checks": checks}
+
+
+def _columns(ensemble: Ensemble) -> dict[str, Any]:
+    return {"duration_ps": ensemble.durations.round(9), "group": ensemble.groups, "channel": ensemble.channel_of}
 
 
 def _question(transition: Transition) -> dict[str, Any]:
@@ -200,9 +207,8 @@ class MolecularRun:
                 for file in (file for pattern in _ENSEMBLE_FILES for file in path.glob(pattern)):
                     file.unlink()
             return None
-        columns = {"duration_ps": ensemble.durations.round(9), "group": ensemble.groups, "channel": ensemble.channel_of}
         with self.store.joining("paths.h5", ensemble.selection):
-            write_paths(path / "paths", ensemble, columns)
+            write_paths(path / "paths", ensemble, _columns(ensemble))
         surface, names = ensemble.surface, ensemble.transition.space.names
         arrays = nest("centres", {str(names.index(name)): value for name, value in surface.centres.items()})
         arrays |= nest("profile", {str(names.index(name)): value for name, value in surface.profiles.items()})
@@ -222,6 +228,24 @@ class MolecularRun:
         sections |= {"network": self._of_network()} if self.whole else {}
         self._record("ensemble", [ensemble.shortfall] if ensemble.shortfall else [], **sections)
         return ensemble
+
+    def refine(self, transition: Transition, ensemble: Ensemble, better: Any) -> Refinement | None:
+        """Add the rate under a better potential, with the refitted force field and its paths."""
+        folder, settings = self.folder.path / REFINED, self.settings
+        self.folder.remember(refine=better if isinstance(better, str) else None)
+        options: dict[str, Any] = {"sampling": settings.ensemble, "seed": self.seed, "workplace": self.workplace}
+        try:
+            refined = refine(transition, ensemble, better, settings.refinement, **options)
+        except NotConvergedError as error:
+            self._record("refine", [f"There is no refined rate. {error}"], refined=None)
+            for name in _REFINED_FILES:
+                (folder / name).unlink(missing_ok=True)
+            return None
+        write_text(folder / "system.xml", openmm.XmlSerializer.serialize(refined.transition.system))
+        write_structures(folder / "topology.pdb", transition, transition.structures[:1])
+        write_paths(folder / "paths", refined.ensemble, _columns(refined.ensemble))
+        self._record("refine", [], refined=summary.of_refinement(refined))
+        return refined
 
     def series(self, temperatures: Sequence[float], first: Ensemble) -> None:
         """Add the rates at further temperatures."""

@@ -26,6 +26,8 @@ from openmm_bridge.network.whole import threshold_in_ps
 from openmm_bridge.pipeline import resources
 from openmm_bridge.pipeline.molecular import MolecularRun
 from openmm_bridge.pipeline.sde_resources import sde_needs, sde_time_line
+from openmm_bridge.refinement.potentials import potential_for
+from openmm_bridge.refinement.refine import Refinement
 from openmm_bridge.report.page import write_report
 from openmm_bridge.sde import run as sde
 from openmm_bridge.sde.job import SdeJob
@@ -49,6 +51,7 @@ class Request:
     slower_than: str | None = None  # such as "40 ps": wells that interconvert faster are one state of a network
     further_temperatures: Sequence[str] = ()  # such as "350 K": with the job's own, they make a series
     keep_solvent: bool = False  # whether every path in a box keeps its solvent
+    refine: Any = None  # a better potential: "gfn2", an ASE calculator or a function that makes one, or a System
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -68,6 +71,7 @@ class Results:
     controlled: ControlledPaths | None = None
     ensemble: Ensemble | None = None
     network: Network | None = None
+    refinement: Refinement | None = None
 
 
 def _digest(content: bytes) -> str:
@@ -119,6 +123,16 @@ def _temperatures(job: Job, request: Request, folder: RunFolder) -> list[float]:
     if request.further_temperatures and STAGES[-1] not in request.stages:
         raise InputError("Several temperatures make a series of rates, which needs `run` or `ensemble`.")
     return [kelvin for kelvin in dict.fromkeys(further) if kelvin != job.system.bath.temperature]
+
+
+def _better_potential(job: Job, request: Request, folder: RunFolder) -> Any:
+    """One that cannot serve is refused before any work."""
+    if request.refine is not None and STAGES[-1] not in request.stages:
+        raise InputError("--refine corrects a rate, which needs `run`, `rate` or `ensemble`.")
+    better = folder.earlier("refine", None) if request.refine is None else request.refine
+    if better is not None and STAGES[-1] in request.stages:
+        potential_for(job.system, better)
+    return better
 
 
 def _training_identity(job: Job, settings: StageSettings) -> dict[str, Any]:
@@ -177,6 +191,7 @@ def _run_molecule(
     system, settings = job.system, _settings(job, request, folder)
     given = Control.load(request.control, job.transition) if request.control else None
     identity, temperatures = _identity(job, settings, request, folder), _temperatures(job, request, folder)
+    better = _better_potential(job, request, folder)
     trained = given or is_whole(folder.path / "control.npz")
     stages = tuple(stage for stage in request.stages if not (trained and stage == "train"))
     horizon, slower_than = given.horizon if given else None, _slower_than(request, settings, folder)
@@ -198,14 +213,16 @@ def _run_molecule(
         whole = None if transition else run.network()
         if whole and request.stages:
             transition = run.slowest(whole)
-        control = controlled = ensemble = None
+        control = controlled = ensemble = refinement = None
         if transition:
             control, controlled, ensemble = _run_stages(run, transition, request.stages, given)
+        if transition and ensemble and better is not None:
+            refinement = run.refine(transition, ensemble, better)
         if temperatures and ensemble:
             run.series(temperatures, ensemble)
         write_report(folder.path)
     network = whole.network if whole else ensemble.network if ensemble else None
-    return Results(folder.summary, folder.problems, control, controlled, ensemble, network)
+    return Results(folder.summary, folder.problems, control, controlled, ensemble, network, refinement)
 
 
 def _run_sde(
@@ -216,10 +233,11 @@ def _run_sde(
         or request.precision
         or request.slower_than
         or request.further_temperatures
+        or request.refine is not None
         or "train" not in request.stages
     ):
         raise InputError(
-            "--control, --precision, temperatures, networks and `rate` apply to molecules, not to an SDE job."
+            "--control, --precision, --refine, temperatures, networks and `rate` apply to molecules, not to an SDE job."
         )
     seed, stages = _seed(request, folder), request.stages[:2]
     count = max(request.controlled_paths or request.paths or job.n_paths, folder.earlier("paths", 0))

@@ -17,6 +17,7 @@ from openmm_bridge.kinetics.estimators import Estimate, Rate
 from openmm_bridge.molecular_system import MolecularSystem
 from openmm_bridge.network.result import MEASURED, Network
 from openmm_bridge.network.two_states import Ensemble
+from openmm_bridge.refinement.refine import Refinement
 from openmm_bridge.variables.space import Space
 
 MOST_PASSAGES = 12  # the most populated states, between which passage times are listed
@@ -161,4 +162,16 @@ def of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
         "checks": of_checks(ensemble.checks),
         "held": [asdict(motion) for motion in ensemble.held],
         "network": ensemble.network and of_network(ensemble.network),
+    }
+
+
+def of_refinement(refinement: Refinement) -> dict[str, Any]:
+    temperature, half_life = refinement.transition.bath.temperature, refinement.half_life
+    return _with_barrier(refinement.rate, half_life, temperature) | {
+        "potential": refinement.potential,
+        "reverse_rate": _with_barrier(refinement.reverse_rate, half_life, temperature),
+        "refitted_rate": of_rate(refinement.ensemble.rate),
+        "reweighting_factor": asdict(refinement.factor),
+        "evaluations": refinement.evaluations,
+        "checks": of_checks([*refinement.checks, *refinement.ensemble.checks]),
     }

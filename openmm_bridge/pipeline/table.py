@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from openmm_bridge.inputs import quantities, smirnoff
 from openmm_bridge.inputs.molecule_table import Entry, read_entries
 from openmm_bridge.inputs.solvents import solvent_name
 from openmm_bridge.proposal.propose import molecule_job
+from openmm_bridge.refinement.potentials import require_gfn2
 from openmm_bridge.store import FORMAT_VERSION
 from openmm_bridge.workers import Workplace
 
@@ -28,7 +29,8 @@ THREADS = 2  # that one molecule keeps busy
 TIMED, NONE_SLOW, FAILED, WAITING = "timed", "no slow motion", "failed", "waiting"
 _OF_RATE = ("barrier_kcal_per_mol", "barrier_kj_per_mol", "half_life_s", "per_second", "standard_error")
 _OF_RUN = ("temperature_kelvin", "force_field", "solvent", "message", "seconds", "folder", "format_version")
-COLUMNS = ("name", "smiles", "status", "motion", *_OF_RATE, *_OF_RUN)
+_OF_REFINED = {"refined_barrier_kcal_per_mol": "barrier_kcal_per_mol", "refined_half_life_s": "half_life_s"}
+COLUMNS = ("name", "smiles", "status", "motion", *_OF_RATE, *_OF_REFINED, *_OF_RUN)
 Row = dict[str, Any]
 
 
@@ -40,6 +42,7 @@ class Conditions:
     temperature: str | None = None
     solvent: str | None = None
     seed: int = 0
+    refine: str | None = field(default=None, repr=False)  # it only adds to a run, so it names no other folder
 
     def check(self, table: Path) -> None:
         """Refuse at once what would fail for every molecule."""
@@ -47,6 +50,8 @@ class Conditions:
             quantities.TEMPERATURE.parse(self.temperature, "temperature")
         if self.solvent is not None:
             solvent_name(self.solvent)
+        if self.refine is not None:
+            require_gfn2(self.refine)
         if not self.forcefield or smirnoff.smirnoff_name(self.forcefield[0]):
             smirnoff.toolkit(f"Each molecule of {table}")
 
@@ -62,9 +67,10 @@ def _folder_name(entry: Entry, conditions: Conditions) -> str:
     return f"{re.sub(r'[^A-Za-z0-9]+', '-', entry.name)[:40].strip('-') or 'molecule'}-{mark}"
 
 
-def _run_folder(folder: Path, seed: int, threads: int) -> Row:
+def _run_folder(folder: Path, conditions: Conditions, threads: int) -> Row:
     """A crash, or a lack of memory, ends only this molecule's process."""
-    began, options = time.monotonic(), ["--out", str(folder), "--seed", str(seed), "--threads", str(threads)]
+    began, options = time.monotonic(), ["--out", str(folder), "--seed", str(conditions.seed), "--threads", str(threads)]
+    options += ["--refine", conditions.refine] if conditions.refine else []
     with (folder / LOG).open("a", encoding="utf-8") as log:
         command = [sys.executable, "-m", "openmm_bridge", "run", str(folder / "job.toml"), *options]
         status = subprocess.run(command, stdout=log, stderr=log, check=False).returncode
@@ -73,6 +79,8 @@ def _run_folder(folder: Path, seed: int, threads: int) -> Row:
     if status:
         lines = (folder / LOG).read_text(encoding="utf-8", errors="replace").strip().splitlines()
         row["message"] = lines[-1] if lines and status > 0 else f"The run was ended by signal {-status}."
+    if refined := summary.get("refined"):
+        row |= {column: refined[key] for column, key in _OF_REFINED.items()}
     if "rate" in summary:
         return row | {"status": TIMED, "motion": summary["change"]["words"]} | {k: summary["rate"][k] for k in _OF_RATE}
     if status:
@@ -171,5 +179,5 @@ def _outcomes(
             except Exception as error:  # whatever one molecule does to a library, the others go on
                 yield entry, _failure(error)
             else:
-                running[executor.submit(_run_folder, folder, conditions.seed, threads)] = entry, known
+                running[executor.submit(_run_folder, folder, conditions, threads)] = entry, known
         yield from finished(0)

@@ -11,7 +11,7 @@ import copy
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -55,7 +55,7 @@ def _classes(molecule: Molecule, depth: int) -> dict[int, str]:
 
 
 def _repulsions(system: openmm.System) -> Array:
-    """The coefficient of r⁻¹² for each pair of atoms. Where the System does not tell, that of two hydrogens."""
+    """The coefficient of r⁻¹² for each pair of atoms, or 0 if no NonbondedForce tells it."""
     count, force = system.getNumParticles(), charged_force(system)
     found = np.zeros((count, count))
     if force:
@@ -130,6 +130,12 @@ class _Terms:
         yield from self._pairs()
 
 
+def _numbered(items: list[Any]) -> tuple[list[Any], Array]:
+    """The distinct items, and the number of each item among them."""
+    numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
+    return list(numbers), np.array([numbers[item] for item in items])
+
+
 @dataclass(frozen=True)
 class Corrections:
     """The arrays have a row for each term, apart from `least`."""
@@ -145,16 +151,14 @@ class Corrections:
     @classmethod
     def of(cls, system: MolecularSystem, x: Array) -> "Corrections":
         """For a molecule of which `x` are thermal frames, from its states and its barrier."""
-        terms, columns, indices = list(_Terms(system, x)), dict[tuple[int, ...], int](), dict[Hashable, int]()
-        rows = [
-            (columns.setdefault(term.atoms, len(columns)), term.form, term.shape, term.scale)
-            + (indices.setdefault((len(term.atoms), term.form, term.key), len(indices)),)
-            for term in terms
-        ]
-        *arrays, parameters = map(np.array, zip(*rows, strict=True))
-        least = np.empty(len(indices))
+        terms = list(_Terms(system, x))
+        coordinates, columns = _numbered([term.atoms for term in terms])
+        keys, parameters = _numbered([(len(term.atoms), term.form, term.key) for term in terms])
+        least = np.empty(len(keys))
         least[parameters] = [term.least for term in terms]
-        return cls(Space([_KINDS[len(atoms)]("", atoms) for atoms in columns]), *arrays, parameters, least)  # type: ignore[call-arg]
+        forms, shapes, scales = (np.array([getattr(t, name) for t in terms]) for name in ("form", "shape", "scale"))
+        space = Space([_KINDS[len(atoms)]("", atoms) for atoms in coordinates])
+        return cls(space, columns, forms, shapes, scales, parameters, least)
 
     def __len__(self) -> int:
         return len(self.least)

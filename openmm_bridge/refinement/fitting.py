@@ -18,7 +18,7 @@ from openmm_bridge.variables.space import Space
 
 WIDTH = 0.005  # nm
 ENERGY_WEIGHT = 2.0  # soft modes show in the energies alone
-RIDGE = 0.002  # kT² a frame, for a parameter of 1
+RIDGE = 2e-4  # kT² a frame, for a parameter of 1
 FADING = 0.4  # the weight of a round against the next, whose frames lie nearer to the better potential's own
 OUTLYING = 3.0  # times the usual misfit, beyond which a frame counts for less
 CHUNK = 32  # frames

@@ -39,7 +39,7 @@ def in_state(transition: Transition, state: int, count: int, rng: np.random.Gene
 
 
 def on_barrier(ensemble: PathEnsemble, count: int, rng: np.random.Generator) -> Draw:
-    """Frames of exact paths where they pass some values of the committor, spread evenly between 0 and 1.
+    """Frames of exact paths at the COMMITTORS. Each path gives its first before any gives a second.
 
     To first order, a small change of the potential scales the flux by its Boltzmann factor averaged over these.
     """
@@ -53,7 +53,7 @@ def on_barrier(ensemble: PathEnsemble, count: int, rng: np.random.Generator) -> 
                 paths.append(path)
                 ranks.append(rank)
             path += 1
-    order = np.lexsort((rng.random(len(ranks)), ranks))[:count]
+    order = np.lexsort([rng.random(len(ranks)), np.array(ranks)])[:count]
     return Draw(np.array(frames)[order], ensemble.groups[np.array(paths)[order]])
 
 

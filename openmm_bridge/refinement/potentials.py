@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -151,6 +152,19 @@ def _charge_of(system: openmm.System) -> int:
     return round(sum(plain(f.getParticleParameters(n))[0] for f in forces for n in range(f.getNumParticles())))
 
 
+def _unknown(better: object) -> InputError:
+    return InputError(
+        f'There is no potential {better!r} to refine to. Give "{GFN2}", or from Python an ASE calculator or a System.'
+    )
+
+
+def require_gfn2(name: str) -> None:
+    if "".join(filter(str.isalnum, name.lower())) not in (GFN2, "gfn2xtb"):
+        raise _unknown(name)
+    if find_spec("tblite") is None:
+        raise InputError('GFN2-xTB needs tblite: install openmm-bridge with its "refine" extra.')
+
+
 def potential_for(system: MolecularSystem, better: Any) -> Potential:
     """From "gfn2", an ASE calculator or a function that makes one, or an OpenMM System of the same atoms."""
     count = system.system.getNumParticles()
@@ -163,15 +177,10 @@ def potential_for(system: MolecularSystem, better: Any) -> Potential:
     if isinstance(better, openmm.System):
         return Classical(make_engine(better, system.structures[0], system.bath))
     molecule = np.array(system.molecule.numbers), _charge_of(system.system), _solvent_of(system)
-    if isinstance(better, str) and "".join(filter(str.isalnum, better.lower())) in (GFN2, "gfn2xtb"):
-        try:
-            import tblite.interface  # noqa: F401
-        except ImportError:
-            raise InputError('GFN2-xTB needs tblite: install openmm-bridge with its "refine" extra.') from None
+    if isinstance(better, str):
+        require_gfn2(better)
         return Gfn2(*molecule)
     if hasattr(better, "get_forces") or callable(better):
         name = getattr(better, "__name__", type(better).__name__)
         return Ase(*molecule, better, f"the ASE calculator {name}" if name.isidentifier() else Ase.name)
-    raise InputError(
-        f'There is no potential {better!r} to refine to. Give "{GFN2}", or from Python an ASE calculator or a System.'
-    )
+    raise _unknown(better)

@@ -1,4 +1,4 @@
-"""Refit, resample, reweight: rounds of fits, the exact ensemble on the refitted field, and again if it overlaps poorly."""
+"""Refit, resample, reweight: rounds of fits, the exact ensemble on the refitted field, and all again if need be."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import numpy as np
 from openmm_bridge.arrays import Array, generator
 from openmm_bridge.cores import limited_to, single_threaded_blas
 from openmm_bridge.errors import InputError, NotConvergedError, UnstableDynamicsError
-from openmm_bridge.kinetics.checks import Check, EnsembleNotConvergedError
+from openmm_bridge.kinetics.checks import MAX_ERROR, Check, EnsembleNotConvergedError
 from openmm_bridge.kinetics.estimators import Estimate, Rate
 from openmm_bridge.network.survey import survey_motions
 from openmm_bridge.network.two_states import Ensemble, exact_ensemble
@@ -19,7 +19,7 @@ from openmm_bridge.refinement.corrections import Corrections
 from openmm_bridge.refinement.fitting import Evaluated, Fit
 from openmm_bridge.refinement.frames import Draw, for_a_fit, in_state, on_barrier
 from openmm_bridge.refinement.potentials import Potential, potential_for
-from openmm_bridge.refinement.reweighting import Gaps, factor, overlap_checks, reweighted
+from openmm_bridge.refinement.reweighting import WIDEST_SPREAD, Gaps, factor, overlap_checks, reweighted
 from openmm_bridge.settings import EnsembleSettings, RefinementSettings
 from openmm_bridge.store import Record, digest
 from openmm_bridge.transition import END, START, Transition
@@ -29,9 +29,10 @@ CHUNK = 8  # frames that are evaluated and stored together
 FIT_FRAMES = 144  # in a round
 FIRST_ROUNDS, MOST_ROUNDS = 2, 5  # of fits, before an ensemble
 SETTLED = 0.85  # of the spread before a round. With less, another round is worth its while
+NARROW = 1.2  # kT: a spread that needs no further round
 PROBE = 96  # frames of each ensemble, by which the overlap is first judged
 ATTEMPTS = 3
-SAMPLING = EnsembleSettings(n_paths=400, precision=0.08)
+PATHS, COARSER = 400, 1.6  # on the refitted field: at most so many, and an error so much larger than was asked for
 LABEL = "Evaluating"
 
 
@@ -109,7 +110,7 @@ class _Refining:
 
     def _refit(self, frames: Evaluated) -> None:
         if frames.sound.mean() < 0.5:
-            raise NotConvergedError(f"Most evaluations of {self.potential.name} fail, so there is no refined rate.")
+            raise NotConvergedError(f"Most evaluations of {self.potential.name} fail.")
         if not self.rounds:
             self.fit = Fit(self.transition, Corrections.of(self.transition, frames.x))
         self.rounds += 1
@@ -132,7 +133,8 @@ class _Refining:
             self.workplace.progress("Refitting", done + 1, MOST_ROUNDS, f"the energies differed by {spread:.1f} kT")
             self._refit(frames)
             room = self.settings.max_evaluations - self.spent - FIT_FRAMES - 3 * PROBE
-            if room < 0 or (done + 1 >= fewest and (spread < 1 or spread > SETTLED * earlier)):
+            settled = spread < NARROW or SETTLED * earlier < spread < WIDEST_SPREAD
+            if room < 0 or (done + 1 >= fewest and settled):
                 return
 
     def _draws(self, ensemble: Ensemble, most: int) -> list[Draw]:
@@ -164,11 +166,11 @@ class _Refining:
                 return gaps, Evaluated(*map(np.concatenate, columns))
             count = min(most, CHUNK * math.ceil(count * min(max(1.1 * effort, 1.5), 4) / CHUNK))
 
-    def run(self, ensemble: Ensemble) -> Refinement:
+    def run(self, ensemble: Ensemble, sampling: EnsembleSettings) -> Refinement:
         self.fit_rounds(ensemble, FIRST_ROUNDS)
         for attempt in range(1, ATTEMPTS + 1):
             refitted = self.workplace.within("on the refitted field")
-            ensemble = exact_ensemble(self.refitted.as_given(), ensemble, SAMPLING, seed=self.seed, workplace=refitted)
+            ensemble = exact_ensemble(self.refitted.as_given(), ensemble, sampling, seed=self.seed, workplace=refitted)
             (barrier, *states), frames = self.reweight(ensemble)
             checks = overlap_checks(barrier, states)
             if all(check.passed for check in checks):
@@ -180,7 +182,7 @@ class _Refining:
             self._refit(frames)
             self.fit_rounds(ensemble, 1)
         finding = next(check.finding for check in checks if not check.passed)
-        raise EnsembleNotConvergedError(f"There is no refined rate after {self.spent} evaluations. {finding}", checks)
+        raise EnsembleNotConvergedError(f"{finding} That is after {self.spent} evaluations.", checks)
 
 
 def refine(
@@ -189,21 +191,25 @@ def refine(
     better: Any,
     settings: RefinementSettings | None = None,
     *,
+    sampling: EnsembleSettings | None = None,
     seed: int = 0,
     workplace: Workplace | None = None,
 ) -> Refinement:
     """The rates of a transition under a better potential, from its exact `ensemble` under the force field.
 
     `better` is "gfn2", an ASE calculator or a function that makes one, or an OpenMM System with the same atoms.
-    Raises NotConvergedError if no refitted force field overlaps it enough.
+    `sampling` holds the settings of the ensemble. Raises NotConvergedError if no refitted field overlaps it enough.
     """
     settings, workplace = settings or RefinementSettings(), workplace or Workplace()
-    potential = potential_for(transition, better)
+    potential, sampling = potential_for(transition, better), sampling or EnsembleSettings()
+    fewer = {"n_paths": min(PATHS, sampling.n_paths), "precision": min(COARSER * sampling.precision, MAX_ERROR)}
+    coarser = sampling.model_copy(update=fewer | {"max_batches": sampling.budget})
     with limited_to(workplace.threads):
         held = transition.holding(ensemble.transition.holds or ())
+        refining = _Refining(held, potential, settings, seed, workplace)
         try:
-            return _Refining(held, potential, settings, seed, workplace).run(ensemble)
+            return refining.run(ensemble, coarser)
+        except InputError as error:  # the job itself has run, so the fault is the refitted field's
+            raise NotConvergedError(f"On the refitted force field: {error}") from error
         except UnstableDynamicsError as error:
-            raise NotConvergedError(
-                f"There is no refined rate: the refitted force field is unstable. {error}"
-            ) from error
+            raise NotConvergedError("The refitted force field is unstable.") from error

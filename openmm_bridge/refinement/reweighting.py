@@ -48,7 +48,7 @@ class Gaps:
 
     @property
     def mean_factor(self) -> Estimate:
-        """⟨exp(−Δ)⟩. A sample that lacks the rare large factors underrates its error, so that is at least a normal Δ's."""
+        """⟨exp(−Δ)⟩. Its error is at least that for a normal Δ, since a sample may lack the rare large factors."""
         _, groups = np.unique(self.groups[np.isfinite(self.values)], return_inverse=True)
         mean = grouped_mean(np.exp(-self._sound.clip(-200, 200)), groups, max(groups.max() + 1, 2))
         if_normal = math.sqrt(math.expm1(min(self.spread, 10) ** 2) / len(groups))

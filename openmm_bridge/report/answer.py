@@ -62,6 +62,11 @@ class Answer:
     @property
     def caveat(self) -> str:
         tenfold = math.log(10) * BOLTZMANN * self._temperature / eyring.KCAL
+        if self.refined:
+            return (
+                "The errors are those of sampling and reweighting, and not of either potential. "
+                f"Each {tenfold:.1f} kcal/mol is tenfold in the rate"
+            )
         return (
             "The errors are those of sampling alone. A force field typically misses a barrier by several kcal/mol "
             f"(about 5 for hindered rotations), and each {tenfold:.1f} kcal/mol is tenfold in the rate"
@@ -78,12 +83,24 @@ class Answer:
         )
         return [f"ΔH‡ = {enthalpy} kcal/mol", f"ΔS‡ = {entropy} cal/mol/K"]
 
+    @property
+    def refined(self) -> "Answer | None":
+        """The same under the better potential."""
+        if (refined := self.summary.get("refined")) is None:
+            return None
+        return Answer({key: self.summary[key] for key in ("job", "change")} | {"rate": refined})
+
     def lines(self) -> list[str]:
         lines = [f"What moves: {self.motion}"] * bool(self.motion)
         lines += [
             f"Barrier {self.states}: ΔG‡ = {self.barrier()} kcal/mol ({self.barrier(False)} kJ/mol)",
             f"Half-life of {self.process}: {self.half_life}",
         ]
+        if refined := self.refined:
+            lines.append(
+                f"Refined to {self.summary['refined']['potential']}: ΔG‡ = {refined.barrier()} kcal/mol "
+                f"({refined.barrier(False)} kJ/mol), half-life {refined.half_life}"
+            )
         if self.activation:
             kelvin = ", ".join(f"{each:g}" for each in self.summary["series"]["temperatures_kelvin"])
             lines.append(f"From {kelvin} K: {' and '.join(self.activation)}")
@@ -113,6 +130,12 @@ class Answer:
             f"follows from {source}.",
             f"Eyring's equation with a transmission coefficient of one gives ΔG‡ = {self.barrier()} kcal/mol.",
         ]
+        if refined := self.refined:
+            sentences.append(
+                f"The force field was then refitted to {summary['refined']['potential']}, the paths were drawn again, "
+                f"and their rate was reweighted to that potential, with {summary['refined']['evaluations']} of its "
+                f"evaluations in all. This gives ΔG‡ = {refined.barrier()} kcal/mol."
+            )
         if self.activation:
             kelvin = summary["series"]["temperatures_kelvin"]
             sentences.append(

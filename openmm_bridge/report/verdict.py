@@ -104,6 +104,11 @@ def _sampling(summary: dict[str, Any]) -> list[str]:
         )
         if own := paths.get("rate"):
             lines.append(f"Rate from the control itself: {own['per_second']:.3g} ± {own['standard_error']:.2g} /s")
+    if refined := summary.get("refined"):
+        lines.append(
+            f"Refined rate: {_rate(refined)}. It is {_measured(refined['reweighting_factor'])} times that of the "
+            f"refitted force field, after {refined['evaluations']} evaluations"
+        )
     if density := summary.get("density"):
         lines.append(f"Log transition {density['kind']}: {density['log_value']:.4f} ± {density['relative_error']:.4f}")
     return lines

@@ -68,7 +68,7 @@ def solvent_shells(
 ) -> list[Coordination]:
     """How many solvent molecules surround each of the polar atoms and ions that are nearest to the `variables`."""
     graph, numbers = molecule.graph, np.array(molecule.numbers)
-    centres = [atoms[numbers[atoms].argmax()] for atoms in solvent if len(atoms) > 1]
+    centres = [max(atoms, key=numbers.__getitem__) for atoms in solvent if len(atoms) > 1]
     bonds_away = nx.multi_source_dijkstra_path_length(graph, {a for v in variables for a in v.atoms if a in graph})
     polar = sorted((atom for atom in graph if numbers[atom] not in (0, HYDROGEN, CARBON)), key=bonds_away.__getitem__)
     shells = []
