@@ -3,7 +3,7 @@
 import numpy as np
 
 from openmm_bridge.arrays import Array
-from openmm_bridge.dynamics.batched.regions import Walls
+from openmm_bridge.dynamics.batched.regions import NO_WALLS, Walls
 from openmm_bridge.dynamics.langevin import Bath
 from openmm_bridge.equilibrium.moves import Moves
 from openmm_bridge.equilibrium.walkers import Pace, Replicas, Target, Walkers
@@ -15,14 +15,15 @@ MELTING = (30.0, 0.4), (8.0, 0.6)  # frictions in 1/ps that take up the heat of 
 IMPLICIT_CYCLES = 160
 
 
-class _Confinement:
-    """Plain equilibrium, with a wall around a state."""
+class Unbiased:
+    """Plain equilibrium, with a wall around a state if one is given."""
 
     force = None
     reference_energy = 0.0
 
-    def __init__(self, transition: Transition, state: int) -> None:
-        self.space, self.walls = transition.space, Walls(transition.regions[state].table, True)
+    def __init__(self, transition: Transition, state: int | None = None) -> None:
+        self.space = transition.space
+        self.walls = NO_WALLS if state is None else Walls(transition.regions[state].table, True)
         self.scales, self.least_biases = np.ones(1), np.zeros(1)
 
 
@@ -44,7 +45,7 @@ def confined(
     transition: Transition, state: int, x: Array, rng: np.random.Generator, moves: Moves | None = None
 ) -> Walkers:
     """Walkers that are eased from the frames x, and stay in a state."""
-    walkers = eased(moves or Moves(transition), x, _Confinement(transition, state), rng)
+    walkers = eased(moves or Moves(transition), x, Unbiased(transition, state), rng)
     if walkers.crowd.biases.any():
         raise InputError(f"The structure of state {transition.states[state].name} leaves that state as it relaxes.")
     return walkers

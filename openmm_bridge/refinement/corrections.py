@@ -32,7 +32,8 @@ BOND, ACROSS_ANGLE, ANGLE = (0.01, 1e5), (0.02, 1.5e4), (0.25, 150.0)  # that di
 WAVES, IMPROPER_WAVES, WAVE_HEIGHT = (1, 2, 3, 4), (1, 2), 4.0  # periodicities, and kJ/mol
 WALL = 3.0  # kJ/mol at its mean distance, of the wall that makes a bond or an angle anharmonic
 COULOMB, DISPERSION = 2.0, 0.5  # kJ/mol nm; and times the root of a pair's own repulsion, in kJ/mol
-SOFTEST = -0.9  # of a pair's own repulsion, so that atoms never fall into each other
+# Bounds on the parameters, which keep bonds from breaking and atoms from falling into each other.
+WALLS, CHARGES, ATTRACTIONS, REPULSIONS = (0.0, 6.0), (-6.0, 6.0), (-1.5, np.inf), (-0.85, np.inf)
 NEAR_BONDS, NEAR = 4, 0.33  # Pairs within so many bonds, or that come within so many nm, have parameters of their own
 _KINDS = {2: Distance, 3: Angle, 4: Torsion}
 
@@ -43,7 +44,7 @@ class Term(NamedTuple):
     shape: float
     scale: float
     key: Hashable  # of its parameter
-    least: float = -np.inf  # of that
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # of that
 
 
 def _classes(molecule: Molecule, depth: int) -> dict[int, str]:
@@ -87,7 +88,7 @@ class _Terms:
     def _stretches(self, pairs: list[tuple[int, ...]], reach: float, stiffness: float) -> Iterator[Term]:
         for atoms, key, mean in self._with_means(pairs):
             yield from (Term(atoms, SPRING, mean + side * reach, stiffness, (key, reach, side)) for side in (-1, 1))
-            yield Term(atoms, POWER, 12, WALL * mean**12, (key, reach), 0.0)
+            yield Term(atoms, POWER, 12, WALL * mean**12, (key, reach), WALLS)
 
     def _bends(self) -> Iterator[Term]:
         graph, (reach, stiffness) = self.graph, ANGLE
@@ -117,10 +118,10 @@ class _Terms:
         near = {key for key, distance in zip(keys, closest, strict=True) if key[1] <= NEAR_BONDS or distance < NEAR}
         for pair, own in zip(pairs, keys, strict=True):
             for key in [(self._key(pair, self.types), own[1] == 3), *[own] * (own in near)]:
-                yield Term(pair, POWER, 1, COULOMB, (key, "coulomb"))
+                yield Term(pair, POWER, 1, COULOMB, (key, "coulomb"), CHARGES)
                 if repulsion := repulsions[pair]:
-                    yield Term(pair, POWER, 6, DISPERSION * np.sqrt(repulsion), (key, "dispersion"))
-                    yield Term(pair, POWER, 12, repulsion / 2, (key, "repulsion"), SOFTEST)
+                    yield Term(pair, POWER, 6, DISPERSION * np.sqrt(repulsion), (key, "dispersion"), ATTRACTIONS)
+                    yield Term(pair, POWER, 12, repulsion / 2, (key, "repulsion"), REPULSIONS)
 
     def __iter__(self) -> Iterator[Term]:
         held = {frozenset(constraint[:2]) for constraint in constraints_of(self.system.system)}
@@ -138,7 +139,7 @@ def _numbered(items: list[Any]) -> tuple[list[Any], Array]:
 
 @dataclass(frozen=True)
 class Corrections:
-    """The arrays have a row for each term, apart from `least`."""
+    """The arrays have a row for each term, apart from `bounds`."""
 
     space: Space
     columns: Array  # in `space`
@@ -146,7 +147,7 @@ class Corrections:
     shapes: Array
     scales: Array
     parameters: Array  # the index of each term's
-    least: Array  # (parameter,)
+    bounds: Array  # (parameter, 2)
 
     @classmethod
     def of(cls, system: MolecularSystem, x: Array) -> "Corrections":
@@ -154,14 +155,14 @@ class Corrections:
         terms = list(_Terms(system, x))
         coordinates, columns = _numbered([term.atoms for term in terms])
         keys, parameters = _numbered([(len(term.atoms), term.form, term.key) for term in terms])
-        least = np.empty(len(keys))
-        least[parameters] = [term.least for term in terms]
+        bounds = np.empty((len(keys), 2))
+        bounds[parameters] = [term.bounds for term in terms]
         forms, shapes, scales = (np.array([getattr(t, name) for t in terms]) for name in ("form", "shape", "scale"))
         space = Space([_KINDS[len(atoms)]("", atoms) for atoms in coordinates])
-        return cls(space, columns, forms, shapes, scales, parameters, least)
+        return cls(space, columns, forms, shapes, scales, parameters, bounds)
 
     def __len__(self) -> int:
-        return len(self.least)
+        return len(self.bounds)
 
     def _forms_at(self, q: Array) -> tuple[Array, Array]:
         """Each term's value and slope, for a parameter of 1."""

@@ -18,7 +18,6 @@ from openmm_bridge.variables.space import Space
 
 WIDTH = 0.005  # nm
 ENERGY_WEIGHT = 2.0  # soft modes show in the energies alone
-RIDGE = 2e-4  # kT² a frame, for a parameter of 1
 FADING = 0.4  # the weight of a round against the next, whose frames lie nearer to the better potential's own
 OUTLYING = 3.0  # times the usual misfit, beyond which a frame counts for less
 CHUNK = 32  # frames
@@ -89,14 +88,14 @@ class Fit:
             self._moments += products[:-1, :-1]
             self._overlaps += products[:-1, -1]
 
-    def parameters(self) -> Array:
-        """Those that would fall below their least are held there, and the rest are fitted again."""
-        least = np.append(self.corrections.least, -np.inf)
-        matrix = self._moments + np.diag(np.append(np.full(len(least) - 1, RIDGE * self._weight), 0))
+    def parameters(self, ridge: float) -> Array:
+        """A parameter of 1 costs `ridge` kT² a frame. Those that pass a bound are held there, and the rest refitted."""
+        least, most = np.vstack([self.corrections.bounds, [-np.inf, np.inf]]).T
+        matrix = self._moments + np.diag(np.append(np.full(len(least) - 1, ridge * self._weight), 0))
         found, free = np.zeros(len(least)), np.ones(len(least), bool)
         while True:
             wanted = self._overlaps[free] - matrix[np.ix_(free, ~free)] @ found[~free]
             found[free] = cho_solve(cho_factor(matrix[np.ix_(free, free)]), wanted)
-            if not (below := found < least).any():
+            if not (beyond := (found < least) | (found > most)).any():
                 return found[:-1]
-            found[below], free[below] = least[below], False
+            found, free = found.clip(least, most), free & ~beyond

@@ -1,6 +1,6 @@
 """The frames at which a better potential is evaluated: in the two states, on the barrier, and on the way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -9,14 +9,17 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.batched.regions import NO_WALLS
 from openmm_bridge.equilibrium.bias import Bias, bias_gradient, spline, umbrella
 from openmm_bridge.equilibrium.moves import Moves
-from openmm_bridge.equilibrium.starts import confined, eased
+from openmm_bridge.equilibrium.starts import Unbiased, confined, eased
 from openmm_bridge.equilibrium.walkers import NO_MOVES, Pace
+from openmm_bridge.errors import UnstableDynamicsError
 from openmm_bridge.kinetics.ensemble import PathEnsemble
 from openmm_bridge.transition import END, START, Transition
 
 WALKERS, SETTLING, SPACING = 128, 200, 4  # in a state; and their cycles before the first frame, and between frames
 COMMITTORS = (0.5, 0.3, 0.7, 0.15, 0.85)  # at which a path gives a frame, in the order in which those are used
 ON_BARRIER = 25  # cycles in which frames settle on a refitted barrier
+HOT_WALKERS, HOT_CYCLES, HEAT = 64, 40, 3.0
+DEEPEST = 5.0  # kT an atom below the usual energy. A walker that sinks further has found a false well
 FALLING = (0.03, 0.3)  # ps, for which frames on the way have fallen from the barrier
 
 
@@ -88,14 +91,23 @@ def for_a_fit(
     first, last = (round(time / transition.frame_interval) + 1 for time in FALLING)
     fallen = transition.engine.advance(falling.x, falling.v, rng, transition.frame_steps, frames=last).x
     frames += [top.x, fallen[rng.integers(first, last, sixth), np.arange(sixth)]]
-    others = eased(moves, conformers[rng.integers(len(conformers), size=sixth)], _Free(transition), rng)
+    others = eased(moves, conformers[rng.integers(len(conformers), size=sixth)], Unbiased(transition), rng)
     return np.concatenate([*frames, others.replicas().x])
 
 
-class _Free:
-    """Plain equilibrium."""
-
-    force, reference_energy, walls = None, 0.0, NO_WALLS
-
-    def __init__(self, transition: Transition) -> None:
-        self.space, self.scales, self.least_biases = transition.space, np.ones(1), np.zeros(1)
+def survives_heat(transition: Transition, x: Array, rng: np.random.Generator) -> bool:
+    """Whether nearly all walkers from these frames stay whole at the heat that a pilot gives them."""
+    moves, x = Moves(transition), x[:: -(-len(x) // HOT_WALKERS)]
+    hot = replace(moves.bath, temperature=HEAT * moves.bath.temperature, timestep=moves.bath.timestep / 2)
+    try:
+        walkers = eased(moves, x, Unbiased(transition), rng)
+        for _ in range(HOT_CYCLES):
+            walkers.run_dynamics(rng, 100, hot)
+        cooled = eased(moves, walkers.replicas().x, Unbiased(transition), rng)
+        for _ in range(HOT_CYCLES // 4):
+            cooled.run_dynamics(rng, 100, moves.bath)
+    except UnstableDynamicsError:
+        return False
+    energies, usual = transition.engine.energies(cooled.replicas().x), np.median(transition.engine.energies(x))
+    sunk = ~(energies > usual - DEEPEST * x.shape[1] * moves.bath.kt) | (cooled.crowd.refusals > HOT_CYCLES // 8)
+    return bool(sunk.mean() < 0.02)

@@ -17,7 +17,7 @@ from openmm_bridge.network.survey import survey_motions
 from openmm_bridge.network.two_states import Ensemble, exact_ensemble
 from openmm_bridge.refinement.corrections import Corrections
 from openmm_bridge.refinement.fitting import Evaluated, Fit
-from openmm_bridge.refinement.frames import Draw, for_a_fit, in_state, on_barrier
+from openmm_bridge.refinement.frames import Draw, for_a_fit, in_state, on_barrier, survives_heat
 from openmm_bridge.refinement.potentials import Potential, potential_for
 from openmm_bridge.refinement.reweighting import WIDEST_SPREAD, Gaps, factor, overlap_checks, reweighted
 from openmm_bridge.settings import EnsembleSettings, RefinementSettings
@@ -27,7 +27,9 @@ from openmm_bridge.workers import Workplace
 
 CHUNK = 8  # frames that are evaluated and stored together
 FIT_FRAMES = 144  # in a round
-FIRST_ROUNDS, MOST_ROUNDS = 2, 5  # of fits, before an ensemble
+FIRST_ROUNDS, MOST_ROUNDS = 3, 5  # of fits, before an ensemble
+RIDGES = (2e-4, 1.5e-3, 1e-2, 0.1, 1.0)
+CAUTIOUS_ROUNDS = 2  # which begin further along those
 SETTLED = 0.85  # of the spread before a round. With less, another round is worth its while
 NARROW = 1.2  # kT: a spread that needs no further round
 PROBE = 96  # frames of each ensemble, by which the overlap is first judged
@@ -116,8 +118,17 @@ class _Refining:
         self.rounds += 1
         with single_threaded_blas():
             self.fit.add(frames, self.refitted)
-            parameters = self._stored(f"fit-{self.rounds}", lambda rng: {"found": self.fit.parameters()})["found"]
-        self.refitted = self.transition.with_forces(self.fit.corrections.added_to(self.transition.system, parameters))
+            self.refitted = self._with(self._stored(f"fit-{self.rounds}", partial(self._stable_fit, frames))["found"])
+
+    def _with(self, parameters: Array) -> Transition:
+        return self.transition.with_forces(self.fit.corrections.added_to(self.transition.system, parameters))
+
+    def _stable_fit(self, frames: Evaluated, rng: np.random.Generator) -> Record:
+        """Under the weakest ridge that opens no false well. The first frames lie furthest from where a fit leads."""
+        for ridge in RIDGES[max(CAUTIOUS_ROUNDS + 1 - self.rounds, 0) :]:
+            if survives_heat(self._with(parameters := self.fit.parameters(ridge)), frames.x, rng):
+                return {"found": parameters}
+        raise NotConvergedError("Every refitted force field has a false well, or is too stiff for the time step.")
 
     def fit_rounds(self, ensemble: Ensemble, fewest: int) -> None:
         """Sample on the refitted field and refit, until what is left over stops shrinking."""
@@ -209,7 +220,7 @@ def refine(
         refining = _Refining(held, potential, settings, seed, workplace)
         try:
             return refining.run(ensemble, coarser)
-        except InputError as error:  # the job itself has run, so the fault is the refitted field's
-            raise NotConvergedError(f"On the refitted force field: {error}") from error
         except UnstableDynamicsError as error:
             raise NotConvergedError("The refitted force field is unstable.") from error
+        except InputError as error:  # the job itself has run, so the fault is the refitted field's
+            raise NotConvergedError(f"On the refitted force field: {error}") from error

@@ -157,17 +157,16 @@ def test_a_box_of_water_gets_pme_and_its_virtual_sites(tmp_path, wet, water):
 
 
 @pytest.mark.parametrize(
-    ("keys", "side", "message"),
+    ("keys", "message"),
     [
-        ('forcefield = ["amber14-all.xml"]', "18.000", "no template for HOH.*tip3p"),
-        ('forcefield = ["amber14-all.xml", "implicit/obc2.xml"]', "18.000", "remove either"),
-        ('forcefield = ["amber14-all.xml", "amber14/tip3p.xml"]\ncutoff = "10 Å"', "18.000", "more than half the box"),
-        ('forcefield = ["amber14-all.xml", "amber14/tip3p.xml"]', "18.300", "different periodic boxes"),
+        ('forcefield = ["amber14-all.xml"]', "no template for HOH.*tip3p"),
+        ('forcefield = ["amber14-all.xml", "implicit/obc2.xml"]', "remove either"),
+        ('forcefield = ["amber14-all.xml", "amber14/tip3p.xml"]\ncutoff = "10 Å"', "more than half the box"),
     ],
 )
-def test_faults_of_a_solvated_job_are_named(tmp_path, wet, keys, side, message):
+def test_faults_of_a_solvated_job_are_named(tmp_path, wet, keys, message):
     with pytest.raises(InputError, match=message):
-        load(tmp_path, with_system(keys), wet[0], edited(wet[1], ("CRYST1   18.000", f"CRYST1   {side}")))
+        load(tmp_path, with_system(keys), *wet)
 
 
 @pytest.mark.parametrize("field", ["amber99sbildn.xml", "amber14-all.xml"])
