@@ -18,7 +18,6 @@ MOLECULES = {
     "dimethylformamide": "O=CN(C)C",
     "dimethylthioacetamide": "CC(=S)N(C)C",
     "methyl dimethylcarbamate": "COC(=O)N(C)C",
-    "dimethylnitrosamine": "CN(C)N=O",
 }
 
 

@@ -34,7 +34,7 @@ def in_continuum(system: S) -> S | None:
     bath = replace(system.bath, friction=system.bath.friction + LIQUID_FRICTION)
     implicit = system.with_physics(alone, topology, system.structures[:, :count], bath)
     implicit.engine_choice, implicit.platform = "auto", None
-    return implicit if implicit.engine.is_quick else None
+    return implicit if implicit.choose_engine(confirm=False).is_quick else None
 
 
 def in_box(system: MolecularSystem, solutes: Array) -> Array:

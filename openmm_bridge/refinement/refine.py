@@ -121,7 +121,10 @@ class _Refining:
             self.refitted = self._with(self._stored(f"fit-{self.rounds}", partial(self._stable_fit, frames))["found"])
 
     def _with(self, parameters: Array) -> Transition:
-        return self.transition.with_forces(self.fit.corrections.added_to(self.transition.system, parameters))
+        refitted = self.transition.with_forces(self.fit.corrections.added_to(self.transition.system, parameters))
+        refitted.engine_choice = self.transition.engine.name
+        refitted.engine = refitted.choose_engine(confirm=False)  # the reweighting takes its energies as they are
+        return refitted
 
     def _stable_fit(self, frames: Evaluated, rng: np.random.Generator) -> Record:
         """Under the weakest ridge that opens no false well. The first frames lie furthest from where a fit leads."""
