@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from openmm_bridge.files.export_deeptime import girsanov_inputs as girsanov_inputs
     from openmm_bridge.inputs.job import load_job as load_job
     from openmm_bridge.molecular_system import MolecularSystem as MolecularSystem
+    from openmm_bridge.network.ensemble import Ensemble as Ensemble
     from openmm_bridge.network.result import Network as Network
-    from openmm_bridge.network.two_states import Ensemble as Ensemble, exact_ensemble as exact_ensemble, train as train
+    from openmm_bridge.network.two_states import exact_ensemble as exact_ensemble, train as train
     from openmm_bridge.network.whole import kinetic_network as kinetic_network
     from openmm_bridge.pipeline.stages import Request as Request, run as run
     from openmm_bridge.pipeline.table import Conditions as Conditions, run_table as run_table
@@ -61,7 +62,8 @@ _MODULES = {
     "control.sampling": ["ControlledPaths", "sample"],
     "molecular_system": ["MolecularSystem"],
     "network.result": ["Network"],
-    "network.two_states": ["Ensemble", "exact_ensemble", "train"],
+    "network.ensemble": ["Ensemble"],
+    "network.two_states": ["exact_ensemble", "train"],
     "network.whole": ["kinetic_network"],
     "control.integrator": ["ControlledLangevinIntegrator"],
     "settings": ["EnsembleSettings", "RefinementSettings", "SamplingSettings", "TrainingSettings"],

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from openmm_bridge.arrays import generator
 from openmm_bridge.control.molecular import Control
 from openmm_bridge.control.sampling import ControlledPaths, sample
 from openmm_bridge.control.solvent import carried_over
@@ -16,53 +15,30 @@ from openmm_bridge.control.training import fit_control, torch_device
 from openmm_bridge.cores import limited_to
 from openmm_bridge.errors import NotConvergedError
 from openmm_bridge.implicit import in_continuum
-from openmm_bridge.kinetics.bursts import COOLING, LONGEST, clustering
+from openmm_bridge.kinetics.bursts import COOLING, LONGEST
 from openmm_bridge.kinetics.ensemble import PathEnsemble, sample_ensemble
-from openmm_bridge.kinetics.estimators import Estimate, Rate, free_energy
-from openmm_bridge.kinetics.eyring import half_life
+from openmm_bridge.kinetics.estimators import free_energy
 from openmm_bridge.kinetics.following import continued
 from openmm_bridge.kinetics.rounds import MORE
 from openmm_bridge.network.assembly import assemble, held_motions
 from openmm_bridge.network.choice import SHORTEST
+from openmm_bridge.network.ensemble import Ensemble, with_bursts
 from openmm_bridge.network.hard_steps import Step, transition_of
 from openmm_bridge.network.markov import jackknife
 from openmm_bridge.network.passage import FOLLOWING, Passage
-from openmm_bridge.network.result import Held, Network
 from openmm_bridge.network.sampler import UNKNOWN, Finding, Sampled
 from openmm_bridge.network.separation import MARGIN, holding, roles_for, rough_wait, separate, stirring
+from openmm_bridge.network.solvent import ROUGH, ensemble_in_box
 from openmm_bridge.network.survey import Survey, survey_motions
 from openmm_bridge.network.tally import Microstates
 from openmm_bridge.network.whole import WholeNetwork, edge_effort, lumped, threshold_in_ps
-from openmm_bridge.paths import StoredPaths
 from openmm_bridge.settings import EnsembleSettings, TrainingSettings
 from openmm_bridge.transition import END, START, Transition
 from openmm_bridge.workers import Workplace
 
 CONTROL_MARGIN = 0.3  # a control rather holds a motion in doubt: its paths then begin where the structure is
 SPARE = 1.15  # first legs, against as many as should give the paths that are asked for
-ENTRIES = 2000  # paths whose ends are followed further, at most
 IMPLICIT = "in implicit solvent"
-ROUGH = EnsembleSettings(n_paths=100, precision=0.15)  # there, for a solute of a box
-MOST_CLUSTERING = 1.5  # by other motions there. With more, only a network in the box could tell the wait
-
-
-@dataclass(frozen=True)
-class Ensemble(PathEnsemble):
-    """The exact paths of a transition, and its rates by any way.
-
-    Where an intermediate lasts too long for a path to be followed through it, the paths and all that describes them are
-    those of one `step`, which `transition` then is.
-    """
-
-    held: list[Held] = field(default_factory=list)
-    network: Network | None = field(default=None, repr=False)  # if other motions or intermediates split the states
-    step: tuple[str, str] | None = None
-    _stretch: float = field(default=1.0, repr=False)  # of the half-life, by other states
-
-    @property
-    def half_life(self) -> Estimate:
-        """Of the relaxation between the two states, in ns."""
-        return half_life(self.rate.mean_wait, self.reverse_rate.mean_wait).times(self._stretch)
 
 
 def train(
@@ -105,26 +81,6 @@ def needs_control(transition: Transition, seed: int, workplace: Workplace, surve
     survey = survey or survey_motions(transition, seed, workplace)
     climbed = {site for profile in survey.profiles for site in transition.sites(profile.motion.variable)}
     return not all(transition.sites(transition.space.variables[column]) & climbed for column in transition.limited)
-
-
-def _with_bursts(paths: PathEnsemble, longest: float, precision: float, seed: int) -> PathEnsemble:
-    """The ensemble with the clustering of its transitions, as far as that shows within `longest` ps."""
-    transition, whole, firsts, lasts = paths.transition, paths.with_solvent(), [], []
-    for batch in whole.batches():
-        firsts.append((batch.x[batch.first_frames], batch.v[batch.first_frames]))
-        lasts.append((batch.x[batch.last_frames], batch.v[batch.last_frames]))
-        if sum(len(x) for x, _ in lasts) > ENTRIES:
-            break
-    (first_x, first_v), (last_x, last_v) = (map(np.concatenate, zip(*ends, strict=True)) for ends in (firsts, lasts))
-
-    def clustered(rate: Rate, entries: Any, target: int) -> Rate:
-        rng, per_ps = generator(seed, "bursts", target), Estimate(rate.per_second, rate.standard_error).times(1e-12)
-        return replace(rate, clustering=clustering(transition, entries, target, per_ps, precision, longest, rng))
-
-    groups = paths.groups[whole.rows[: len(first_x)]]
-    into_start, into_end = (first_x, transition.engine.reverse(first_x, first_v), groups), (last_x, last_v, groups)
-    forward, reverse = clustered(paths.rate, into_start, END), clustered(paths.reverse_rate, into_end, START)
-    return replace(paths, rate=forward, reverse_rate=reverse)
 
 
 @dataclass(frozen=True)
@@ -183,7 +139,7 @@ class _Work:
         paths = sample_ensemble(stirred, np.concatenate(seeds), prior, self.settings, self.seed, self.workplace)
         # A network has the slower returns, which must not be counted twice.
         longest = LONGEST if passage is None else max(2 * COOLING / transition.bath.friction, 1.0)
-        paths = _with_bursts(paths, longest, self.settings.precision, self.seed)
+        paths = with_bursts(paths, longest, self.settings.precision, self.seed)
         if passage is None:
             return Ensemble(**vars(paths))
         rates: dict[str, Any] = {
@@ -207,44 +163,18 @@ def _question(transition: Transition, states: Microstates) -> Finding:
     return Finding(rate.mean_wait, edge_effort(lumping.kinetics))
 
 
-def _learned_implicitly(implicit: Transition, seed: int, workplace: Workplace) -> Ensemble:
-    control = train(implicit, seed=seed, workplace=workplace) if needs_control(implicit, seed, workplace) else None
-    learned = exact_ensemble(implicit, control, ROUGH, seed=seed, workplace=workplace)
-    if learned.network and (not learned.history or learned.rate.clustering.value > MOST_CLUSTERING):
-        names = ", ".join(state.name for state in learned.network.states[:6])
-        raise NotConvergedError(
-            f"In implicit solvent, the wait depends on further states ({names}), and no network is sampled in a box. "
-            "Give a job for one step between two of them, with the others' ranges as avoid in [transition]."
-        )
-    return learned
-
-
 def _in_solvent(
-    transition: Transition,
-    earlier: StoredPaths[Transition] | None,
-    settings: EnsembleSettings,
-    seed: int,
-    workplace: Workplace,
+    transition: Transition, earlier: object, settings: EnsembleSettings, seed: int, workplace: Workplace
 ) -> Ensemble:
-    """Implicit solvent tells what is held and stirred, and gives the first bias. The paths and rates are the box's."""
-    seeds, prior, learned = transition.structures[:0], None, None
+    """Walkers in a box start on `earlier` controlled paths only if there is no implicit solvent to learn in."""
+    seeds, learned = transition.structures[:0], None
     if implicit := in_continuum(transition):
-        learned = _learned_implicitly(implicit, seed, workplace.within(IMPLICIT))
-        transition = transition.holding(learned.transition.holds or (), learned.transition.stirred)
-        prior = learned.prior_for(transition)
+        there = workplace.within(IMPLICIT)
+        control = train(implicit, seed=seed, workplace=there) if needs_control(implicit, seed, there) else None
+        learned = exact_ensemble(implicit, control, ROUGH, seed=seed, workplace=there)
     elif isinstance(earlier, ControlledPaths):
         seeds = earlier.with_solvent().first_batch().x
-    paths = sample_ensemble(transition, seeds, prior, settings, seed, workplace)
-    paths = _with_bursts(paths, LONGEST, settings.precision, seed)
-    if learned is None or learned.network is None:
-        return Ensemble(**vars(paths), held=learned.held if learned else [])
-    # What other motions add to the wait is known only from implicit solvent, so it is as uncertain as it is large.
-    slower = learned.rate.clustering, learned.reverse_rate.clustering
-    forward, reverse = (
-        replace(rate, clustering=rate.clustering.times(Estimate(1.0, abs(factor.value - 1))))
-        for rate, factor in zip((paths.rate, paths.reverse_rate), slower, strict=True)
-    )
-    return Ensemble(**vars(replace(paths, rate=forward, reverse_rate=reverse)), held=learned.held)
+    return ensemble_in_box(transition, learned, seeds, settings, seed, workplace)
 
 
 def exact_ensemble(

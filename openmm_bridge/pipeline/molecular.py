@@ -24,7 +24,8 @@ from openmm_bridge.inputs.job import Job, load_job
 from openmm_bridge.inputs.writing import job_of
 from openmm_bridge.kinetics.checks import EnsembleNotConvergedError
 from openmm_bridge.network.change import change_of
-from openmm_bridge.network.two_states import IMPLICIT, Ensemble, exact_ensemble, needs_control, slowest_ensemble, train
+from openmm_bridge.network.ensemble import Ensemble
+from openmm_bridge.network.two_states import IMPLICIT, exact_ensemble, needs_control, slowest_ensemble, train
 from openmm_bridge.network.whole import WholeNetwork, whole_network
 from openmm_bridge.pipeline import resources, summary
 from openmm_bridge.pipeline.series import measure_series

@@ -11,7 +11,8 @@ from openmm_bridge.errors import BridgeError
 from openmm_bridge.inputs.job import load_job
 from openmm_bridge.kinetics.estimators import Estimate, Rate
 from openmm_bridge.kinetics.eyring import KCAL, activation
-from openmm_bridge.network.two_states import Ensemble, exact_ensemble
+from openmm_bridge.network.ensemble import Ensemble
+from openmm_bridge.network.two_states import exact_ensemble
 from openmm_bridge.settings import EnsembleSettings
 from openmm_bridge.workers import Workplace
 

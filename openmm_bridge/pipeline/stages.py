@@ -20,8 +20,8 @@ from openmm_bridge.files.folder import RunFolder, write_text
 from openmm_bridge.files.trajectories import write_structures
 from openmm_bridge.inputs import quantities
 from openmm_bridge.inputs.job import Job
+from openmm_bridge.network.ensemble import Ensemble
 from openmm_bridge.network.result import Network
-from openmm_bridge.network.two_states import Ensemble
 from openmm_bridge.network.whole import threshold_in_ps
 from openmm_bridge.pipeline import resources
 from openmm_bridge.pipeline.molecular import MolecularRun

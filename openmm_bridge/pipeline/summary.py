@@ -15,8 +15,8 @@ from openmm_bridge.kinetics import eyring
 from openmm_bridge.kinetics.checks import Check
 from openmm_bridge.kinetics.estimators import Estimate, Rate
 from openmm_bridge.molecular_system import MolecularSystem
+from openmm_bridge.network.ensemble import Ensemble
 from openmm_bridge.network.result import MEASURED, Network
-from openmm_bridge.network.two_states import Ensemble
 from openmm_bridge.refinement.refine import Refinement
 from openmm_bridge.variables.space import Space
 

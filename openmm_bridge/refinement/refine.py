@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,12 +14,13 @@ from openmm_bridge.cores import limited_to, single_threaded_blas
 from openmm_bridge.errors import InputError, NotConvergedError, UnstableDynamicsError
 from openmm_bridge.kinetics.checks import MAX_ERROR, Check, EnsembleNotConvergedError
 from openmm_bridge.kinetics.estimators import Estimate, Rate
+from openmm_bridge.network.ensemble import Ensemble
 from openmm_bridge.network.survey import survey_motions
-from openmm_bridge.network.two_states import Ensemble, exact_ensemble
+from openmm_bridge.network.two_states import exact_ensemble
 from openmm_bridge.refinement.corrections import Corrections
 from openmm_bridge.refinement.fitting import Evaluated, Fit
 from openmm_bridge.refinement.frames import Draw, for_a_fit, in_state, on_barrier, survives_heat
-from openmm_bridge.refinement.potentials import Potential, potential_for
+from openmm_bridge.refinement.potentials import Gfn2, Potential, potential_for
 from openmm_bridge.refinement.reweighting import WIDEST_SPREAD, Gaps, factor, overlap_checks, reweighted
 from openmm_bridge.settings import EnsembleSettings, RefinementSettings
 from openmm_bridge.store import Record, digest
@@ -38,6 +40,11 @@ PATHS, COARSER = 400, 1.6  # on the refitted field: at most so many, and an erro
 LABEL = "Evaluating"
 
 
+def _relaxation(forward: Rate, reverse: Rate) -> float:
+    """Per ns."""
+    return 1 / forward.mean_wait.value + 1 / reverse.mean_wait.value
+
+
 @dataclass(frozen=True)
 class Refinement:
     """The rates under a better potential, and the refitted force field that they were reweighted from."""
@@ -55,9 +62,7 @@ class Refinement:
     def half_life(self) -> Estimate:
         """In ns. The reweighting's error is taken to be shared by both directions."""
         own = self.ensemble
-        speeding = sum(1 / rate.mean_wait.value for rate in (self.rate, self.reverse_rate)) / sum(
-            1 / rate.mean_wait.value for rate in (own.rate, own.reverse_rate)
-        )
+        speeding = _relaxation(self.rate, self.reverse_rate) / _relaxation(own.rate, own.reverse_rate)
         return own.half_life.times(Estimate(1.0, self.factor.relative_error).times(1 / speeding))
 
 
@@ -102,7 +107,8 @@ class _Refining:
         chunks = (x[first : first + CHUNK] for first in range(0, len(x), CHUNK))
         named = [(f"{self.folder}/evaluated/{digest({'x': chunk})}", chunk) for chunk in chunks]
         tasks = {name: partial(tuple, (self.potential, chunk)) for name, chunk in named}
-        self.workplace.complete(f"{LABEL} {self.potential.name}", _evaluate, tasks, f"{self.spent} frames so far")
+        with single_threaded_blas() if isinstance(self.potential, Gfn2) else nullcontext():
+            self.workplace.complete(f"{LABEL} {self.potential.name}", _evaluate, tasks, f"{self.spent} frames so far")
         self.evaluated |= {name: len(chunk) for name, chunk in named}
         records = [self.workplace.store[name] for name, _ in named]
         return Evaluated(x, *(np.concatenate([record[key] for record in records]) for key in ("energies", "forces")))
@@ -154,12 +160,12 @@ class _Refining:
     def _draws(self, ensemble: Ensemble, most: int) -> list[Draw]:
         """On the barrier and in each state. Where a symmetry exchanges the states, one stands for both."""
         held = self.refitted.holding(ensemble.transition.holds or ())
-        makers = [partial(on_barrier, ensemble, most), *(partial(in_state, held, s, most) for s in (START, END))]
-        records = (
-            self._stored(f"final-{self.rounds}-{index}-{most}", lambda rng, make=make: vars(make(rng)))  # type: ignore[misc]
-            for index, make in enumerate(makers[: 2 if ensemble.symmetric else 3])
-        )
-        return [Draw(**record) for record in records]
+
+        def draw(state: int | None, rng: np.random.Generator) -> Record:
+            return vars(on_barrier(ensemble, most, rng) if state is None else in_state(held, state, most, rng))
+
+        places = enumerate((None, START) if ensemble.symmetric else (None, START, END))
+        return [Draw(**self._stored(f"final-{self.rounds}-{n}-{most}", partial(draw, place))) for n, place in places]
 
     def reweight(self, ensemble: Ensemble) -> tuple[list[Gaps], Evaluated]:
         """Evaluate more frames while the precision asks for them and the overlap is worth it."""
