@@ -21,7 +21,7 @@ from openmm_bridge.units import positive
 PARAMETERS = "amber14/tip3p.xml"  # with Joung and Cheatham's ions
 CUTOFF = 1.0  # nm
 MARGIN, LEAST_MARGIN = 1.2, 0.5  # nm between the solute and its images: by default, and at the least
-NARROWEST, WIDEST = 1.5, 8.0  # nm, of a box
+NARROWEST, WIDEST = 1.5, 7.0  # nm, of a box
 LIQUID = (250.0, 400.0)  # K
 DENSITY = np.polynomial.Polynomial([32.93, -0.0307, -9.5e-5])  # molecules in a cubic nm, in powers of T − 300 K
 SKIN = 0.045  # nm beyond its atoms' radii, within which a solute has its partial molar volume

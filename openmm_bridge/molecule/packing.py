@@ -9,6 +9,7 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.molecule.graph import nearest_image
 
 TRIALS = 8000  # points in a cubic nm, among which places are chosen
+SHORTLIST = 0.01  # of those
 HEAVY_RADIUS, HYDROGEN_RADIUS = 0.16, 0.10
 WIDEST_GAP = 0.6  # a point further than this from every atom is as good as any
 OVERLAP = 0.06  # by which two atoms may be closer than their radii allow, before one gives way
@@ -23,9 +24,10 @@ def gaps(points: Array, x: Array, radii: Array, box: Array) -> Array:
     """From each point to the surface of the nearest atom, in any image."""
     images = (np.array(list(np.ndindex(3, 3, 3))) - 1) @ box
     points, x = (nearest_image(each, box) for each in (points, x))
-    found = np.full(len(points), WIDEST_GAP)
+    found, reach = np.full(len(points), WIDEST_GAP), np.abs(points).max(0) + WIDEST_GAP
     for radius in np.unique(radii):
-        tree = KDTree((x[radii == radius, None] + images).reshape(-1, 3))
+        copies = (x[radii == radius, None] + images).reshape(-1, 3)
+        tree = KDTree(copies[(np.abs(copies) < reach + radius).all(1)], balanced_tree=False)
         found = np.minimum(found, tree.query(points, distance_upper_bound=WIDEST_GAP + radius)[0] - radius)
     return found
 
@@ -40,9 +42,14 @@ def cavities(count: int, x: Array, radii: Array, box: Array) -> Array:
     points = trial_points(box)
     room, places = gaps(points, x, radii, box), np.empty((count, 3))
     to_cell = np.linalg.inv(box)
-    tree, reach = KDTree(points @ to_cell % 1, boxsize=1), np.linalg.norm(to_cell, 2)
+    tree, reach = KDTree(points @ to_cell % 1, boxsize=1, balanced_tree=False), np.linalg.norm(to_cell, 2)
+    roomy, least = np.arange(0), np.inf
     for index in range(count):
-        best = room.argmax()
+        roomy = roomy[room[roomy] >= least]
+        if not len(roomy):  # room only shrinks, so the best point is among those that were best a while ago
+            least = np.quantile(room, 1 - SHORTLIST)
+            roomy = np.flatnonzero(room >= least)
+        best = roomy[room[roomy].argmax()]
         places[index] = points[best]
         near = tree.query_ball_point(tree.data[best], reach * (room[best] + HEAVY_RADIUS))
         distances = np.linalg.norm(nearest_image(points[near] - points[best], box), axis=1)
@@ -64,6 +71,8 @@ def making_room(x: Array, radii: Array, solvent: Sequence[Sequence[int]], box: A
     fixed[np.concatenate(solvent)] = False
     overlapping = (radii == HEAVY_RADIUS) & (gaps(x, x[fixed], radii[fixed], box) < HEAVY_RADIUS - OVERLAP)
     moving = [list(atoms) for atoms in solvent if overlapping[list(atoms)].any()]
+    if not moving:
+        return x
     for atoms in moving:
         staying[atoms] = False
     for atoms, place in zip(moving, cavities(len(moving), x[staying], radii[staying], box), strict=True):

@@ -52,6 +52,10 @@ def test_the_water_has_its_density_beside_the_solutes_measured_volume(built):
 def test_a_saved_job_builds_the_same_box(built, tmp_path):
     assert load_job(built.save(tmp_path)).system.fingerprint() == built.system.fingerprint()
     assert load_job(tmp_path, solvent="none").system.box is None
+    # A run folder holds only the dry job, so every release must build this very box.
+    np.testing.assert_allclose(
+        built.system.structures[:, -1], [[0.4217, 1.1651, 0.9617], [0.4217, 1.1651, 0.9617]], atol=1e-4
+    )
 
 
 def test_the_solute_alone_is_the_job_in_implicit_water(built):
