@@ -218,7 +218,10 @@ def test_each_early_stage_of_a_periodic_system_has_its_report(tmp_path):
     bridge.run(bridge.load_job(job), out, bridge.Request("sample"), alone)
     page = Page(out)
     assert {"paths", "watch", "comparison"} <= set(page.ids) and "rate" not in page.ids
-    assert "failed" in page.player["clips"][0]["name"]
+    hits = np.loadtxt(out / "controlled.csv", delimiter=",", skiprows=1, usecols=3)
+    names = [clip["name"].split() for clip in page.player["clips"]]
+    assert [name[3] for name in names] == ["(hit)" if hits[int(name[2])] else "(failed)" for name in names]
+    assert "(failed)" in [name[3] for name in names]
     exported = export(out, "xtc", controlled=True)
     assert (mdtraj.load(exported / "path-000000.xtc", top=out / "topology.pdb").unitcell_lengths == 3).all()
 
