@@ -24,7 +24,7 @@ from dynamics.cases import (
 )
 from openmm import app
 
-from openmm_bridge.cores import cores
+from openmm_bridge.cores import cores, limited_to
 from openmm_bridge.dynamics import openmm_engine, processes
 from openmm_bridge.dynamics.adapter import make_engine
 from openmm_bridge.dynamics.langevin import Bath
@@ -214,3 +214,21 @@ def test_a_workplace_limits_the_worker_processes(threads, monkeypatch):
     monkeypatch.setattr(openmm_engine, "_WORTH_STARTING", 0)
     list(Workplace(threads=threads).map(engine.forces, [(np.repeat(positions[None], 8, axis=0),)]))
     assert sent == ([] if threads == 1 else [threads])
+
+
+@pytest.mark.parametrize("platform", ["Reference", "CPU"])
+@pytest.mark.parametrize("push", [0.0, 0.05])
+def test_openmm_takes_a_frames_steps_at_once_and_repeats_them_from_a_seed(platform, push, monkeypatch):
+    system, positions = molecule(constraints=app.HBonds)
+    engine, calls = make_engine(system, positions, BATH, platform=platform), []
+    x = engine.constrained(np.repeat(positions[None], 2, axis=0))
+    step = openmm.CompoundIntegrator.step
+    monkeypatch.setattr(openmm.CompoundIntegrator, "step", lambda self, count: calls.append(count) or step(self, count))
+    with limited_to(1):
+        first, other, again = (
+            engine.advance(x, 0 * x, np.random.default_rng(seed), 7, frames=2, shift=push + 0 * x).x[-1]
+            for seed in (0, 1, 0)
+        )
+    assert calls == [7] * 12
+    np.testing.assert_allclose(first, again, atol=1e-6)
+    assert min(np.abs(first - other).max(), np.abs(first[0] - first[1]).max()) > 1e-3
