@@ -1,4 +1,4 @@
-"""Worker processes for the OpenMM engine.
+"""Worker processes for the OpenMM engine, and for other libraries that threads cannot share.
 
 They are plain interpreters fed through pipes, so they never import the user's script and need no `__main__` guard.
 """
@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -19,6 +19,7 @@ from openmm_bridge.cores import allowed_cores
 from openmm_bridge.dynamics.runners import run
 from openmm_bridge.errors import BridgeError
 
+Call = tuple[Any, ...] | Callable[[], Any]  # the arguments of `run`, or a function that can be pickled
 # Ctrl-C is for the parent to handle.
 _PROGRAM = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:];"
@@ -46,7 +47,7 @@ def serve(parent: int) -> None:
         while True:
             call = pickle.load(sys.stdin.buffer)
             try:
-                answer = run(*call)
+                answer = call() if callable(call) else run(*call)
             except Exception as error:
                 answer = error
             pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
@@ -64,7 +65,7 @@ class _Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def send(self, call: tuple[Any, ...]) -> None:
+    def send(self, call: Call) -> None:
         pickle.dump(call, self._process.stdin, pickle.HIGHEST_PROTOCOL)
         self._process.stdin.flush()
 
@@ -100,8 +101,8 @@ class Pool:
             return worker
         return _Worker()
 
-    def map(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Return `run(*call)` for each call, using as many workers at once as are free."""
+    def map(self, calls: Sequence[Call]) -> list[Any]:
+        """Return the answer to each call, using as many workers at once as are free."""
         answers: list[Any] = []
         busy: list[_Worker] = []
 
@@ -123,7 +124,7 @@ class Pool:
             while busy:
                 collect()
         except (EOFError, OSError, pickle.UnpicklingError) as error:
-            raise BridgeError("An OpenMM worker process died or could not start. Is memory short?") from error
+            raise BridgeError("A worker process died or could not start. Is memory short?") from error
         finally:
             for worker in busy:
                 worker.stop()

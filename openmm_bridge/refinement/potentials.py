@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,9 +16,11 @@ from openmm_bridge.arrays import Array
 from openmm_bridge.dynamics.adapter import make_engine
 from openmm_bridge.dynamics.continuum import is_continuum
 from openmm_bridge.dynamics.langevin import Engine
+from openmm_bridge.dynamics.processes import pool
 from openmm_bridge.dynamics.systems import plain
 from openmm_bridge.errors import InputError
 from openmm_bridge.molecular_system import MolecularSystem
+from openmm_bridge.refinement.xtb import single_point
 
 GFN2 = "gfn2"
 MOST_ATOMS = 150
@@ -88,22 +91,12 @@ class Gfn2(_Electronic):
     name: str = "GFN2-xTB"
 
     def _evaluator(self) -> Evaluator:
-        from tblite.interface import Calculator
-
         def evaluate(frame: Array) -> tuple[float, Array]:
-            calculator = Calculator("GFN2-xTB", self.numbers, frame / BOHR, self.charge, self.unpaired)
-            calculator.set("verbosity", 0)
-            result = calculator.singlepoint()
-            return HARTREE * float(result.get("energy")), -HARTREE / BOHR * result.get("gradient")
+            call = partial(single_point, self.numbers, self.charge, self.unpaired, frame / BOHR)
+            ((energy, gradient),) = pool().map([call])
+            return HARTREE * energy, -HARTREE / BOHR * gradient
 
         return evaluate
-
-    def _in_vacuum(self, x: Array) -> tuple[Array, Array]:
-        import tblite.interface  # noqa: F401 (its thread pools must be loaded to be limited)
-        from threadpoolctl import threadpool_limits
-
-        with threadpool_limits(1, "openmp"):
-            return super()._in_vacuum(x)
 
 
 @dataclass(frozen=True)

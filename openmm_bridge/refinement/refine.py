@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ from openmm_bridge.network.two_states import exact_ensemble
 from openmm_bridge.refinement.corrections import Corrections
 from openmm_bridge.refinement.fitting import Evaluated, Fit
 from openmm_bridge.refinement.frames import Draw, for_a_fit, in_state, on_barrier, survives_heat
-from openmm_bridge.refinement.potentials import Gfn2, Potential, potential_for
+from openmm_bridge.refinement.potentials import Potential, potential_for
 from openmm_bridge.refinement.reweighting import WIDEST_SPREAD, Gaps, factor, overlap_checks, reweighted
 from openmm_bridge.settings import EnsembleSettings, RefinementSettings
 from openmm_bridge.store import Record, digest
@@ -107,8 +106,7 @@ class _Refining:
         chunks = (x[first : first + CHUNK] for first in range(0, len(x), CHUNK))
         named = [(f"{self.folder}/evaluated/{digest({'x': chunk})}", chunk) for chunk in chunks]
         tasks = {name: partial(tuple, (self.potential, chunk)) for name, chunk in named}
-        with single_threaded_blas() if isinstance(self.potential, Gfn2) else nullcontext():
-            self.workplace.complete(f"{LABEL} {self.potential.name}", _evaluate, tasks, f"{self.spent} frames so far")
+        self.workplace.complete(f"{LABEL} {self.potential.name}", _evaluate, tasks, f"{self.spent} frames so far")
         self.evaluated |= {name: len(chunk) for name, chunk in named}
         records = [self.workplace.store[name] for name, _ in named]
         return Evaluated(x, *(np.concatenate([record[key] for record in records]) for key in ("energies", "forces")))
